@@ -1,0 +1,39 @@
+name: fbno
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.12
+  - pip
+  - hatchling
+  - editables
+  # The reference
+  - fenics-dolfinx=0.11
+  - petsc4py
+  - mpi4py
+  - mpich
+  - python-gmsh>=4.13
+  # The operator. OpenBLAS, because MKL runs its slow kernels on AMD processors.
+  - pytorch-cpu>=2.5
+  - libblas=*=*openblas
+  - safetensors>=0.4
+  # Both, the reports and the command
+  - numpy>=2
+  - scipy>=1.15
+  - h5py>=3.10
+  - matplotlib-base>=3.8
+  - pydantic>=2.7
+  - typer>=0.12
+  - rich>=13
+  - jinja2>=3.1
+  - threadpoolctl>=3
+  - filelock>=3.12
+  # Tests and checks
+  - pytest>=8
+  - pytest-xdist
+  - hypothesis
+  - sympy
+  - ruff
+  - mypy
+  - pip:
+      - import-linter>=2

@@ -1,0 +1,69 @@
+"""The arguments and options that several commands share, and how they print."""
+
+import json
+import math
+import sys
+import time
+from collections.abc import Callable, Mapping
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+
+class Solver(StrEnum):
+    reference = "reference"
+    operator = "operator"
+
+
+class Build(StrEnum):
+    adapted = "adapted"
+    paper = "paper"
+
+
+EPS = 1e-4
+
+File = Annotated[Path, typer.Argument(metavar="FILE", help="The problem file (TOML).", show_default=False)]
+With = Annotated[
+    Solver, typer.Option("--with", case_sensitive=False, help="FEniCSx, or the neural operator.")
+]
+BuildOption = Annotated[
+    Build, typer.Option("--build", case_sensitive=False, help="The operator's frame: ours, or wavelets.")
+]
+Eps = Annotated[float, typer.Option("--eps", help="The relative L2 error to reach.")]
+Member = Annotated[int, typer.Option("--member", help="Which member of the file's family.")]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+
+_QUIET_SECONDS = 2  # work that ends sooner than this needs no progress lines
+
+
+def progress() -> Callable[[str], None]:
+    """A callback that writes status lines to stderr, with the time since this call."""
+    start = time.monotonic()
+
+    def show(line: str) -> None:
+        if (elapsed := time.monotonic() - start) > _QUIET_SECONDS:
+            print(f"[{elapsed:4.0f} s] {line}", file=sys.stderr, flush=True)
+
+    return show
+
+
+def report(result: Mapping[str, Any], as_json: bool) -> None:
+    """Print a command's result on stdout."""
+    if as_json:
+        print(json.dumps(result))
+        return
+    width = max(map(len, result))
+    for key, value in result.items():
+        print(f"{key.replace('_', ' '):{width}}  {show(value)}")
+
+
+def show(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.6g}" if math.isfinite(value) else "none"
+    if isinstance(value, list | tuple):
+        return f"({', '.join(map(show, value))})"
+    if isinstance(value, Mapping):
+        return ", ".join(f"{key.replace('_', ' ')} {show(item)}" for key, item in value.items())
+    return str(value)

@@ -1,0 +1,141 @@
+"""A validated problem: a domain, an equation on it, and perhaps a family of data."""
+
+import json
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Annotated, Self
+
+import numpy as np
+from pydantic import BeforeValidator, SerializeAsAny, model_validator
+
+from .algebra import derivative
+from .arrays import Array
+from .definedness import require_defined
+from .domain import Domain
+from .equation import Equation
+from .errors import InputError
+from .expression import Expression, U, apply, coordinates
+from .family import Family
+from .model import KeyedError, Model
+from .parser import parse
+from .shapes import as_domain
+from .sobolev import RandomFields
+
+
+class Problem(Model):
+    """The three tables of a problem file. `alpha`, `f0` and `g` are their parsed expressions."""
+
+    domain: Annotated[SerializeAsAny[Domain], BeforeValidator(as_domain)]
+    equation: Equation
+    family: Family | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        gamma, d = self.equation.gamma, self.dimension
+        if isinstance(gamma, tuple) and len(gamma) != d:
+            raise KeyedError("equation.gamma", f"must be {d} by {d} in {d} dimensions", [*map(list, gamma)])
+        _ = self.alpha, self.f0, self.g  # parse now, so that a Problem that exists is a valid one
+        return self
+
+    @property
+    def dimension(self) -> int:
+        return self.domain.dimension
+
+    @property
+    def size(self) -> int:
+        """The number of members. A problem without a family has one."""
+        return self.family.size if self.family else 1
+
+    @cached_property
+    def gamma(self) -> Array:
+        matrix = np.array(self.equation.gamma)
+        return (matrix + matrix.T) / 2 if matrix.ndim else matrix * np.eye(self.dimension)
+
+    @cached_property
+    def alpha(self) -> Expression:
+        return self._read("alpha")
+
+    @cached_property
+    def exact(self) -> Expression | None:
+        return None if self.equation.exact is None else self._read("exact")
+
+    @cached_property
+    def f0(self) -> Expression:
+        if self.exact is None:
+            return self._read("f0") + self._random_part("f0")
+        names, exact = coordinates(self.dimension), self.exact
+        slopes = [derivative(exact, name) for name in names]
+        terms = [
+            float(entry) * derivative(slopes[i], names[j]) for (i, j), entry in np.ndenumerate(self.gamma)
+        ]
+        try:
+            reaction = self.alpha.fold(
+                lambda node, args: apply(node.op, *args) if args else {U: exact}.get(node, node)
+            )
+            source = require_defined(apply("add", reaction, *terms), self.domain, self._ranges, False)
+        except InputError as error:
+            raise KeyedError(
+                "equation.exact", f"the f0 derived from it {error}", self.equation.exact
+            ) from None
+        return source + self._random_part("f0")
+
+    @cached_property
+    def g(self) -> Expression:
+        return (self.exact or self._read("g")) + self._random_part("g")
+
+    @property
+    def _ranges(self) -> dict[str, tuple[float, float]]:
+        return self.family.parameters if self.family else {}
+
+    def _read(self, key: str) -> Expression:
+        text = getattr(self.equation, key)
+        try:
+            expression = parse("0" if text is None else text, self.dimension, ["u", *self._ranges])
+            if key != "alpha" and "u" in expression.symbols:
+                raise InputError("only alpha may depend on u")
+            if key == "alpha" and expression.symbols & self._ranges.keys():
+                raise InputError("a family shares one alpha, so its parameters may appear only in f0 and g")
+            return require_defined(expression, self.domain, self._ranges, on_boundary=key == "g")
+        except InputError as error:
+            raise KeyedError(f"equation.{key}", str(error), text) from None
+
+    @cached_property
+    def _fields(self) -> RandomFields | None:
+        ball = self.family and self.family.sobolev_ball
+        return RandomFields(ball, self.domain) if ball else None
+
+    def _random_part(self, field: str) -> Expression | float:
+        return self._fields.expression(field) if self._fields else 0.0
+
+    @property
+    def parameter_names(self) -> tuple[str, ...]:
+        """The symbols of f0 and g that differ between members. Sorted, so their order in a file is free."""
+        return self._fields.names if self._fields else tuple(sorted(self._ranges))
+
+    def parameters(self, members: Iterable[int]) -> Array:
+        """A row of parameter values for each member, which depends on the seed and its index alone."""
+        names, rows = self.parameter_names, []
+        low, high = np.array([self._ranges.get(name, (0, 0)) for name in names]).reshape(-1, 2).T
+        for index in members:
+            if not 0 <= index < self.size:
+                raise InputError(f"there is no member {index}: the members are 0 to {self.size - 1}")
+            random = np.random.default_rng([self.family.seed if self.family else 0, index])
+            rows.append(
+                self._fields.draw(random) if self._fields else low + (high - low) * random.random(len(low))
+            )
+        return np.array(rows).reshape(len(rows), len(names))
+
+    def replace(self, **changes: object) -> "Problem":
+        """The same problem with other tables, or with other keys of [equation]."""
+        tables = {key: changes.pop(key, value) for key, value in self if key in type(self).model_fields}
+        tables["equation"] = {**dict(Equation.model_validate(tables["equation"])), **changes}
+        return Problem.model_validate(tables)
+
+    @cached_property
+    def text(self) -> str:
+        """Canonical JSON: files that differ only in layout, comments or order give the same text."""
+        return json.dumps(self.model_dump(mode="json", exclude_none=True), sort_keys=True)
+
+    @classmethod
+    def from_text(cls, text: str) -> Self:
+        return cls(**json.loads(text))
