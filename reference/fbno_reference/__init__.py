@@ -1,0 +1,25 @@
+"""Ground truth by FEniCSx: Picard's iteration on high-order curved cells, with an estimate of its error."""
+
+from .accuracy.adapt import Choice, adapt
+from .accuracy.ladder import Assessment, Ladder
+from .discretisation import Discretisation, Result, candidates
+from .main import solve, why_unsolved
+from .mesh.curved import CurvedMesh
+from .mesh.frame import Frame
+from .solutions import Part, Solutions
+
+__all__ = [
+    "Assessment",
+    "Choice",
+    "CurvedMesh",
+    "Discretisation",
+    "Frame",
+    "Ladder",
+    "Part",
+    "Result",
+    "Solutions",
+    "adapt",
+    "candidates",
+    "solve",
+    "why_unsolved",
+]

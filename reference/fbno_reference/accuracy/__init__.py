@@ -1,0 +1,1 @@
+"""Estimating the error, and choosing a mesh and degree that meet eps."""

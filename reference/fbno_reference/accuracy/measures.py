@@ -1,0 +1,110 @@
+"""Three measures of a solution's error. Each gives squared L2 norms with the shape (members, cells)."""
+
+from math import ceil, pi
+
+import numpy as np
+
+from ..arrays import Floats
+from ..mesh.curved import CurvedMesh, inverses
+from ..mesh.element import element, product_rule, quadrature_rule
+from ..parallel import on_every_rank, summed
+from ..solver.expressions import FamilyField
+from ..solver.loads import Loads
+from ..solver.system import System
+
+# The data are inspected at about this many points inside and on the boundary, however coarse the mesh.
+# That finds a bump of a thirtieth of the domain's width, which all three degrees could miss alike.
+INNER_SAMPLES = 100_000
+BOUNDARY_SAMPLES = 20_000
+
+
+class Norms:
+    """Of functions that are given cell by cell, by nodal values (members, cells, element nodes)."""
+
+    def __init__(self, mesh: CurvedMesh) -> None:
+        self.shape = mesh.element
+        rule = quadrature_rule(self.shape.dimension, self.shape.quadrature_degree)
+        self._table, self._weights = self.shape.table(rule[0]), mesh.measure(rule)[1]
+
+    def squared(self, local: Floats) -> Floats:
+        values = transform(self._table, local)
+        return np.asarray(np.einsum("mcq,mcq,cq->mc", values, values, self._weights))
+
+    def roughness(self, local: Floats) -> Floats:
+        """Of the gradient times the cell size: large where an error is made, not where it spreads to."""
+        return np.asarray(sum(self.squared(transform(d, local)) for d in self.shape.derivatives))
+
+
+def transform(matrix: Floats, local: Floats) -> Floats:
+    """A matrix applied along the last axis, as one product."""
+    return (local.reshape(-1, local.shape[-1]) @ matrix.T).reshape(*local.shape[:-1], -1)
+
+
+class Difference:
+    """Between solutions of two degrees on the same cells, at the same points of space."""
+
+    def __init__(self, coarse: CurvedMesh, fine: CurvedMesh) -> None:
+        self.coarse, self.fine = coarse, fine
+        self._raise = coarse.element.table(fine.element.nodes)
+        points, jacobians = fine.map(fine.element.nodes)
+        gap = points - self._raise @ coarse.nodes[coarse.cells]
+        inverse = inverses(jacobians.reshape(-1, *jacobians.shape[2:])).reshape(jacobians.shape)
+        # The two geometries put a reference point at slightly different places; this undoes that.
+        self._shift = np.einsum("cnki,cni->kcn", inverse, gap)
+
+    def __call__(self, coarse: Floats, fine: Floats) -> Floats:
+        local = fine.take(self.fine.cells, axis=1)
+        difference = local - transform(self._raise, coarse.take(self.coarse.cells, axis=1))
+        for shift, derivative in zip(self._shift, self.fine.element.derivatives, strict=True):
+            difference -= shift * transform(derivative, local)
+        return difference
+
+
+class MissedSource:
+    """The change in u when the large cells' loads are integrated by a much finer rule."""
+
+    def __init__(self, system: System) -> None:
+        self.system = system
+        mesh, shape, volumes = system.mesh, system.mesh.element, system.volumes
+        usual = quadrature_rule(shape.dimension, shape.quadrature_degree)
+        large = volumes > len(usual[1]) * volumes.sum() / INNER_SAMPLES
+        side = max(shape.degree + 2, ceil((INNER_SAMPLES / max(large.sum(), 1)) ** (1 / shape.dimension)))
+        rules = (usual, product_rule(shape.dimension, side))
+        cells = system.loads.cells[large[system.loads.cells]]
+        self._rules = on_every_rank(
+            system.comm, lambda: [Loads(system.problem, mesh, r, cells) for r in rules]
+        )
+
+    def __call__(self, parameters: Floats, u: Floats) -> Floats:
+        usual, fine = (rule.reaction(u) - rule.source(parameters) for rule in self._rules)
+        return self.system.linear.solve(summed(self.system.comm, fine - usual)).take(
+            self.system.mesh.cells, axis=1
+        )
+
+
+class BoundaryMisfit:
+    """What u misses of g between the boundary nodes, weighted by the depth to which that reaches."""
+
+    def __init__(self, system: System) -> None:
+        mesh, problem, shape = system.mesh, system.problem, system.mesh.element
+        faces = mesh.boundary_faces
+        side = max(shape.degree + 2, ceil((BOUNDARY_SAMPLES / faces.sum()) ** (1 / (shape.dimension - 1))))
+        points, weights = product_rule(shape.dimension - 1, side)
+        self._cells, opposite = np.nonzero(faces)
+        self._nodes = mesh.cells[
+            self._cells[:, None], np.array([*map(shape.face_nodes, range(faces.shape[1]))])[opposite]
+        ]
+        self._table = element(shape.dimension - 1, shape.degree).table(points)
+        near = mesh.frame.to_space(self._table @ mesh.nodes[self._nodes]).reshape(-1, problem.dimension)
+        self._g = FamilyField(problem.g, problem.parameter_names, problem.domain.nearest(near).points)
+        # A misfit of wavelength 2h/p fades within h / (2 pi p), and area x height = d x volume.
+        layers = system.volumes[self._cells] * shape.dimension / (2 * pi * shape.degree)
+        self._weights = layers[:, None] * weights / weights.sum()
+        self._count = len(mesh.cells)
+
+    def __call__(self, parameters: Floats, u: Floats) -> Floats:
+        values = transform(self._table, u.take(self._nodes, axis=1))
+        misfit = values - self._g(parameters).reshape(values.shape)
+        squares = np.zeros((len(u), self._count))
+        np.add.at(squares, (slice(None), self._cells), (misfit**2 * self._weights).sum(axis=2))
+        return squares

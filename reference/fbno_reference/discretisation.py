@@ -1,0 +1,117 @@
+"""One mesh and one degree, factored once: from parameters to coefficients, without an error estimate."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from mpi4py import MPI
+from numpy.typing import ArrayLike
+
+from fbno_problem import Problem
+
+from .arrays import Flags, Floats, Integers
+from .mesh.curved import CurvedMesh
+from .mesh.generate import Sizes, generate
+from .mesh.models import model_of
+from .mesh.probe import Locator, Probe
+from .solver.linear import Method
+from .solver.newton import continuation
+from .solver.picard import picard
+from .solver.system import System
+from .symmetry import require_symmetry
+
+# Right-hand sides for one solve. More gain no speed, and cost memory.
+BLOCK = 64
+# Above these, basix has no compact quadrature rule of twice the degree.
+DEGREES = {2: range(2, 11), 3: range(2, 9)}
+# Between candidate meshes, in cell size.
+CANDIDATE_STEP = 0.8
+
+
+@dataclass(frozen=True)
+class Result:
+    """Each array has a row for each member. The coefficients of an unsolved one are NaN."""
+
+    coefficients: Floats
+    remainder: Floats
+    history: Floats
+    newton_steps: Integers
+    reached: Floats
+    """The share of the data up to which a solution was found: 1 if solved, NaN for undefined data."""
+
+    @property
+    def solved(self) -> Flags:
+        return np.asarray(self.reached == 1)
+
+    @property
+    def picard_steps(self) -> Integers:
+        return np.asarray((~np.isnan(self.history)).sum(axis=1))
+
+
+class Discretisation:
+    """Collective over `comm`, among whose ranks the mesh is partitioned. By default one rank works alone."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        mesh: CurvedMesh,
+        comm: MPI.Intracomm = MPI.COMM_SELF,
+        linear_solver: Method = "auto",
+    ) -> None:
+        self.problem, self.mesh = problem, mesh
+        self.system = System(problem, mesh, comm, linear_solver)
+
+    def solve(self, parameters: Floats, tolerance: float) -> Result:
+        """Solve for each row of parameters, to a relative tolerance on the iteration."""
+        blocks = [self._solve(parameters[k : k + BLOCK], tolerance) for k in range(0, len(parameters), BLOCK)]
+        return Result(*(np.concatenate(arrays) for arrays in zip(*blocks, strict=True)))
+
+    def _solve(self, parameters: Floats, tolerance: float) -> tuple[Floats, Floats, Floats, Integers, Floats]:
+        linear_part = self.system.linear_part(parameters)
+        iterates = picard(self.system, linear_part, tolerance)
+        u, remainder = iterates.u, iterates.remainder
+        reached = np.where(iterates.converged, 1.0, np.nan)
+        newton_steps = np.zeros(len(u), dtype=np.int64)
+        for k in np.flatnonzero(~iterates.converged):
+            if np.isfinite(linear_part[k]).all():
+                branch = continuation(self.system, linear_part[k], tolerance)
+                u[k], remainder[k] = branch.u, branch.remainder
+                reached[k], newton_steps[k] = branch.reached, branch.steps
+        u[reached != 1] = np.nan
+        return u, remainder, iterates.history, newton_steps, reached
+
+    @cached_property
+    def _locator(self) -> Locator:
+        return Locator(self.mesh)
+
+    def probe(self, points: ArrayLike) -> Probe:
+        """Points (n, d) located once; `probe.evaluate(coefficients)` then gives the values there."""
+        return Probe(self._locator, self.problem.domain.require_inside(points))
+
+    def close(self) -> None:
+        self.system.linear.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def candidates(problem: Problem, max_unknowns: int = 100_000) -> Iterator[CurvedMesh]:
+    """Evenly sized meshes of every degree, in the order of the work for one member."""
+    require_symmetry(problem, problem.parameters([0]))
+    model = model_of(problem.domain)
+    degrees = DEGREES[model.dimension][1:]
+    found, size, cells = [], model.coarsest, 0
+    while (straight := generate(model, Sizes(size)).straight).unknowns(degrees[0]) <= max_unknowns:
+        if len(straight.cells) > cells:
+            cells = len(straight.cells)
+            found += [
+                (count, p, straight) for p in degrees if (count := straight.unknowns(p)) <= max_unknowns
+            ]
+        size *= CANDIDATE_STEP
+    for _, degree, straight in sorted(found, key=lambda candidate: candidate[0]):
+        yield straight.curved(degree)

@@ -1,0 +1,1 @@
+"""Curved simplicial meshes: making them, and finding points in them."""

@@ -1,0 +1,152 @@
+"""Straight meshes from gmsh that stay valid when they are curved."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from fbno_problem import AccuracyError, SolveError
+
+from ..arrays import Flags, Floats, Integers
+from .curved import boundary_faces, determinants, number_entities
+from .curving import StraightMesh, quality
+from .element import element
+from .models import Model
+
+# The cell size grows by at most this for each unit of distance, which keeps cells well shaped.
+GRADING = 0.7
+CELLS_PER_TURN = 8
+# Curving may shrink det J to this share of the straight cell's. Below it, accuracy suffers.
+LEAST_QUALITY = 0.2
+REPAIRS = 12
+REPAIR_FACTOR = 0.7
+GMSH_SIMPLEX = {2: 2, 3: 4}
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """Cell sizes in the model's coordinates: at most `largest`, and `values` at `centres`."""
+
+    largest: float
+    centres: Floats = field(default_factory=lambda: np.zeros((0, 3)))
+    values: Floats = field(default_factory=lambda: np.zeros(0))
+
+    def at(self, point: tuple[float, ...]) -> float:
+        offsets = self.centres - point
+        distances = np.sqrt(np.einsum("ci,ci->c", offsets, offsets))
+        return float((self.values + GRADING * distances).min(initial=self.largest))
+
+
+@dataclass(frozen=True)
+class Generated:
+    """A mesh, with gmsh's own vertices (n, 3) and the sizes that it was asked for."""
+
+    straight: StraightMesh
+    model_vertices: Floats
+    sizes: Sizes
+
+    def refined_sizes(self, factors: Floats) -> Sizes:
+        """Sizes for a mesh whose cells are smaller than these by a factor for each cell."""
+        corners = self.model_vertices[self.straight.cells]
+        centres = corners.mean(axis=1)
+        longest = np.linalg.norm(corners[:, :, None] - corners[:, None], axis=-1).max(axis=(1, 2))
+        asked = np.array([self.sizes.at(centre) for centre in centres])
+        values = np.minimum(asked, longest) * factors
+        finer = values < asked
+        # Sizes grow away from each centre, so a cell's own corners must be held too.
+        touched = np.unique(self.straight.cells[finer])
+        at_vertices = np.bincount(self.straight.cells.ravel(), np.repeat(np.log(values), corners.shape[1]))
+        at_vertices = np.exp(at_vertices[touched] / np.bincount(self.straight.cells.ravel())[touched])
+        return Sizes(
+            min(self.sizes.largest, values.max()),
+            np.vstack([self.sizes.centres, centres[finer], self.model_vertices[touched]]),
+            np.concatenate([self.sizes.values, values[finer], at_vertices]),
+        )
+
+
+def generate(model: Model, sizes: Sizes, degree: int = 4) -> Generated:
+    """A mesh with at most these sizes, smaller where curving up to this degree would invert cells."""
+    for _ in range(REPAIRS):
+        mesh = _run_gmsh(model, sizes)
+        if (bad := _bad_cells(mesh, degree)).any():
+            split = _split_chords(mesh, bad)
+            if not _bad_cells(split, degree).any():
+                return split
+            sizes = mesh.refined_sizes(np.where(bad, REPAIR_FACTOR, 1))
+        else:
+            return mesh
+    where = model.frame.to_space(mesh.straight.vertices[mesh.straight.cells[bad.argmax()]].mean(axis=0))
+    raise AccuracyError(
+        f"{bad.sum()} of {len(bad)} curved cells are still inverted or nearly so after {REPAIRS} "
+        f"refinements, one near {np.round(where, 6).tolist()}; round off or remove the sharp feature there"
+    )
+
+
+def _run_gmsh(model: Model, sizes: Sizes) -> Generated:
+    options = {
+        "Mesh.MeshSizeMax": sizes.largest,
+        "Mesh.MeshSizeFromPoints": 0,
+        "Mesh.MeshSizeFromCurvature": CELLS_PER_TURN,
+        "Mesh.MeshSizeExtendFromBoundary": not len(sizes.values),
+        "Mesh.MinimumCirclePoints": CELLS_PER_TURN - 1,
+        "Mesh.LcIntegrationPrecision": 1e-3,
+        "Mesh.OptimizeNetgen": 1,
+        "Mesh.Smoothing": 5,
+    }
+    with model.open(options) as gmsh:
+        if len(sizes.values):
+            gmsh.model.mesh.setSizeCallback(lambda _, __, x, y, z, size: min(size, sizes.at((x, y, z))))
+        try:
+            gmsh.model.mesh.generate(model.dimension)
+        except Exception as error:  # gmsh raises no narrower class
+            raise SolveError(f"gmsh could not mesh the {model.domain.shape}: {error}") from None
+        tags, coordinates, _ = gmsh.model.mesh.getNodes()
+        used, cells = np.unique(
+            gmsh.model.mesh.getElementsByType(GMSH_SIMPLEX[model.dimension])[1], return_inverse=True
+        )
+        if not len(used):
+            raise SolveError(f"gmsh made no cells in the {model.domain.shape}; check that it is closed")
+        by_tag = np.zeros((int(tags.max()) + 1, 3))
+        by_tag[tags] = coordinates.reshape(-1, 3)
+        vertex_of_tag = np.full(len(by_tag), -1)
+        vertex_of_tag[used] = np.arange(len(used))
+        project = model.projection(gmsh, vertex_of_tag)
+    vertices = model.place(by_tag[used, : model.dimension])
+    straight = StraightMesh(model.frame, vertices, np.sort(cells.reshape(-1, model.dimension + 1)), project)
+    return Generated(straight, by_tag[used], sizes)
+
+
+def _bad_cells(mesh: Generated, degree: int) -> Flags:
+    """Those that placing the vertices has turned over, or that curving squeezes."""
+    straight = mesh.straight
+    both = np.stack([straight.vertices, mesh.model_vertices[:, : straight.vertices.shape[1]]])
+    corners = both[:, straight.cells]
+    turned = determinants(corners[:, :, 1:] - corners[:, :, :1]).prod(axis=0) <= 0
+    worst = np.min([quality(straight.curved(p)) for p in range(2, degree + 1)], axis=0)
+    return np.asarray(turned | ~(worst > LEAST_QUALITY))
+
+
+def _split_chords(mesh: Generated, bad: Flags) -> Generated:
+    """Halve the bad cells' inner edges that join two boundary vertices.
+
+    A cell with two faces on a smooth boundary flattens where they meet, however small it is.
+    """
+    straight = mesh.straight
+    cells, dimension = straight.cells, straight.vertices.shape[1]
+    local = element(dimension, 1).topology[1]
+    edges, index = number_entities(cells, local)
+    outer = boundary_faces(cells, straight.vertices, straight.frame)
+    on_boundary = np.stack([np.delete(outer, ends, axis=1).any(axis=1) for ends in local], axis=1)
+    inner = np.setdiff1d(index[bad], index[on_boundary])
+    chords = edges[inner][np.isin(edges[inner], edges[index[on_boundary]]).all(axis=1)]
+    for middle, ends in enumerate(chords, start=len(straight.vertices)):
+        around = np.isin(cells, ends).sum(axis=1) == 2
+        cells = np.vstack([cells[~around], *(np.where(cells == end, middle, cells)[around] for end in ends)])
+    return Generated(
+        replace(straight, vertices=_with_middles(straight.vertices, chords), cells=np.sort(cells)),
+        _with_middles(mesh.model_vertices, chords),
+        mesh.sizes,
+    )
+
+
+def _with_middles(vertices: Floats, edges: Integers) -> Floats:
+    return np.vstack([vertices, vertices[edges].mean(axis=1)])

@@ -1,0 +1,189 @@
+"""For each shape: what gmsh meshes, and how that mesh reaches the true boundary."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from itertools import combinations, product
+from typing import Any
+
+import numpy as np
+
+from fbno_problem import Ball, Capsule, Domain, Ellipsoid, Shell, Solid, Star, Superellipsoid, Torus
+from fbno_problem.cad import gmsh_session
+from fbno_problem.sampling import unit
+
+from ..arrays import Floats, Integers
+from .curving import Projection
+from .frame import Frame
+
+Entities = list[tuple[int, int]]
+# Every model lies within 1 of the origin along each axis.
+FAR = 2.0
+# A cylinder shorter than this, in sizes, would be a ring of slivers.
+NEGLIGIBLE_LENGTH = 1e-3
+
+
+class Model:
+    """A shape that gmsh builds as it is, in mesh coordinates."""
+
+    coarsest = 0.8
+    """The largest useful cell size. gmsh makes cells smaller where the boundary is more curved."""
+
+    def __init__(self, domain: Domain) -> None:
+        self.domain = domain
+        self.frame = Frame(domain.bounds.mean(axis=0), domain.size)
+        self.dimension = self.frame.mesh_dimension
+
+    @contextmanager
+    def open(self, options: dict[str, float]) -> Iterator[Any]:
+        with gmsh_session(options) as gmsh:
+            self.build(gmsh.model.occ)
+            gmsh.model.occ.removeAllDuplicates()
+            gmsh.model.occ.synchronize()
+            yield gmsh
+
+    def build(self, occ: Any) -> None:
+        raise NotImplementedError
+
+    def place(self, vertices: Floats) -> Floats:
+        """Where gmsh's vertices belong in mesh coordinates."""
+        return vertices
+
+    def projection(self, gmsh: Any, vertex_of_tag: Integers) -> Projection:
+        """For the mesh that gmsh holds."""
+        return lambda points, _: self.project(points.reshape(-1, self.dimension)).reshape(points.shape)
+
+    def project(self, points: Floats) -> Floats:
+        return self.frame.to_mesh(self.domain.nearest(self.frame.to_space(points)).points)
+
+    def ball(self, occ: Any, radius: float, height: float = 0.0) -> Entities:
+        if self.dimension == 2:
+            return [(2, occ.addDisk(0, height, 0, radius, radius))]
+        return [(3, occ.addSphere(0, 0, height, radius))]
+
+    def box(self, occ: Any, low: Floats, high: Floats) -> Entities:
+        """Cut at the axis if the mesh is a half plane."""
+        if self.dimension == 3:
+            return [(3, occ.addBox(*low, *(high - low)))]
+        low = np.maximum(low, [0 if self.frame.axial else -FAR, -FAR])
+        return [(2, occ.addRectangle(*low, 0, *(high - low)))]
+
+    def slab(self, occ: Any, bottom: float = -FAR, top: float = FAR, width: float = FAR) -> Entities:
+        sides = [width] * (self.dimension - 1)
+        return self.box(occ, -np.array([*sides, -bottom]), np.array([*sides, top]))
+
+
+class RadialModel(Model):
+    """The unit ball in orthants, so that cells end where a superellipsoid is not smooth."""
+
+    domain: Ball | Ellipsoid | Superellipsoid | Star
+
+    def build(self, occ: Any) -> None:
+        for low in product([0.0, -FAR], repeat=self.dimension):
+            if not (self.frame.axial and low[0] < 0):
+                occ.intersect(self.ball(occ, 1), self.box(occ, np.array(low), np.array(low) + FAR))
+
+    def place(self, vertices: Floats) -> Floats:
+        """x (R0 + (R - R0) r^2), then stretched. The plain x R would crush cells near the centre."""
+        stretch = self.domain.stretch[self.frame.axes]
+        radii = np.linalg.norm(self.project(unit(vertices) * stretch) / stretch, axis=1, keepdims=True)
+        squares = (vertices**2).sum(axis=1, keepdims=True)
+        return np.asarray(vertices * (radii.min() + (radii - radii.min()) * squares) * stretch)
+
+    def project(self, points: Floats) -> Floats:
+        directions = unit(points)
+        if isinstance(self.domain, Ball):
+            return directions
+        return directions * self.domain.radial(self.frame.embed(directions))[:, None] / self.frame.scale
+
+
+class ShellModel(Model):
+    domain: Shell
+
+    def __init__(self, domain: Shell) -> None:
+        super().__init__(domain)
+        self.inner = domain.inner_radius / domain.outer_radius
+        # A chord of length h sags by h^2 / 8, which must stay well below the wall's thickness.
+        self.coarsest = min(Model.coarsest, 1.1 * (1 - self.inner) ** 0.5)
+
+    def build(self, occ: Any) -> None:
+        shell, _ = occ.cut(self.ball(occ, 1), self.ball(occ, self.inner))
+        if self.frame.axial:
+            occ.intersect(shell, self.slab(occ))
+
+
+class TorusModel(Model):
+    domain: Torus
+
+    def build(self, occ: Any) -> None:
+        radii = self.domain.major_radius, self.domain.minor_radius
+        occ.addTorus(0, 0, 0, *(radius / self.frame.scale for radius in radii))
+
+
+class CapsuleModel(Model):
+    """In three pieces, so that cells end where the curvature jumps."""
+
+    domain: Capsule
+
+    def build(self, occ: Any) -> None:
+        radius, half = self.domain.radius / self.frame.scale, self.domain.length / 2 / self.frame.scale
+        if half < NEGLIGIBLE_LENGTH:
+            occ.intersect(self.ball(occ, radius + half), self.slab(occ))
+            return
+        occ.intersect(self.ball(occ, radius, half), self.slab(occ, bottom=half))
+        occ.intersect(self.ball(occ, radius, -half), self.slab(occ, top=-half))
+        if self.dimension == 2:
+            self.slab(occ, -half, half, radius)
+        else:
+            occ.addCylinder(0, 0, -half, 0, 0, 2 * half, radius)
+
+    def place(self, vertices: Floats) -> Floats:
+        """Moves the vertices of a capsule that was meshed as a ball, and no others, onto the boundary."""
+        if self.domain.length / 2 / self.frame.scale >= NEGLIGIBLE_LENGTH:
+            return vertices
+        return self.project(unit(vertices)) * np.linalg.norm(vertices, axis=1, keepdims=True)
+
+
+class SolidModel(Model):
+    """A user's solid. Each boundary edge and face is projected onto the curve or surface it came from."""
+
+    domain: Solid
+
+    def open(self, options: dict[str, float]) -> AbstractContextManager[Any]:  # type: ignore[override]
+        return self.domain.open(options)
+
+    def projection(self, gmsh: Any, vertex_of_tag: Integers) -> Projection:
+        owners: dict[tuple[int, ...], tuple[int, int]] = {}
+        for entity in gmsh.model.getEntities(2) + gmsh.model.getEntities(1):
+            for tags in gmsh.model.mesh.getElements(*entity)[2]:
+                for row in np.sort(vertex_of_tag[tags].reshape(-1, entity[0] + 1)).tolist():
+                    owners.update(dict.fromkeys([tuple(row), *combinations(row, 2)], entity))
+
+        def project(points: Floats, entities: Integers) -> Floats:
+            groups = defaultdict(list)
+            for index, row in enumerate(entities.tolist()):
+                groups[owners[tuple(row)]].append(index)
+            projected = np.empty_like(points)
+            with self.open({}) as cad:
+                for entity, rows in groups.items():
+                    feet, _ = cad.model.getClosestPoint(*entity, points[rows].ravel())
+                    projected[rows] = np.reshape(feet, (len(rows), -1, 3))
+            return projected
+
+        return project
+
+
+MODELS: dict[type[Domain], type[Model]] = {
+    Ball: RadialModel,
+    Ellipsoid: RadialModel,
+    Superellipsoid: RadialModel,
+    Star: RadialModel,
+    Shell: ShellModel,
+    Torus: TorusModel,
+    Capsule: CapsuleModel,
+    Solid: SolidModel,
+}
+
+
+def model_of(domain: Domain) -> Model:
+    return MODELS[type(domain)](domain)

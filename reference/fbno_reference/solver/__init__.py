@@ -1,0 +1,1 @@
+"""The equation on one mesh: forms, linear solves, Picard and Newton."""

@@ -1,0 +1,91 @@
+"""The mesh, the space and the stiffness matrix in DOLFINx."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import basix.ufl
+import dolfinx.fem.petsc
+import numpy as np
+import ufl
+from dolfinx import fem, jit, mesh
+from filelock import FileLock
+from mpi4py import MPI
+
+from fbno_problem import SolveError
+
+from ..arrays import Floats, Integers
+from ..mesh.curved import CurvedMesh
+from ..mesh.element import CELL_TYPES, VARIANT
+from ..parallel import on_every_rank
+
+
+@dataclass(frozen=True)
+class Space:
+    """A DOLFINx space on a mesh that is partitioned among the ranks of `comm`."""
+
+    functions: fem.FunctionSpace
+    cells: Integers
+    """The cells of the curved mesh that this rank owns."""
+    nodes: Integers
+    """The node of each degree of freedom that this rank holds, owned ones first."""
+
+    @property
+    def owned_nodes(self) -> Integers:
+        return self.nodes[: self.functions.dofmap.index_map.size_local]
+
+
+def make_space(curved: CurvedMesh, comm: MPI.Intracomm) -> Space:
+    dimension = curved.element.dimension
+    scalar = basix.ufl.element("Lagrange", CELL_TYPES[dimension], curved.degree, lagrange_variant=VARIANT)
+    geometry = ufl.Mesh(basix.ufl.blocked_element(scalar, shape=(dimension,)))
+    given = slice(None if comm.rank == 0 else 0)
+    domain = mesh.create_mesh(comm, curved.cells[given].astype(np.int64), geometry, curved.nodes[given])
+    functions = fem.functionspace(domain, scalar)
+    cells = np.asarray(domain.topology.original_cell_index)
+    index_map = functions.dofmap.index_map
+    nodes = np.empty(index_map.size_local + index_map.num_ghosts, dtype=np.int64)
+    nodes[functions.dofmap.list] = curved.cells[cells]
+    return Space(functions, cells[: domain.topology.index_map(dimension).size_local], nodes)
+
+
+def measure(curved: CurvedMesh, space: Space) -> tuple[Any, Any]:
+    """The density of the volume element, and dx. UFL's own guess of the degree is many times too high."""
+    domain, frame = space.functions.mesh, curved.frame
+    density = ufl.SpatialCoordinate(domain)[0] ** (frame.dimension - 2) if frame.axial else 1
+    rule = {"quadrature_degree": curved.element.quadrature_degree, "quadrature_rule": "xiao_gimbutas"}
+    return density, ufl.Measure("dx", domain=domain, metadata=rule)
+
+
+def stiffness(curved: CurvedMesh, space: Space, gamma: Floats) -> Any:
+    """The PETSc matrix of the integral of gamma grad u . grad v, without boundary conditions."""
+    u, v = ufl.TrialFunction(space.functions), ufl.TestFunction(space.functions)
+    density, dx = measure(curved, space)
+    diffusion = fem.Constant(space.functions.mesh, np.ascontiguousarray(gamma))
+    form = density * ufl.inner(diffusion * ufl.grad(u), ufl.grad(v)) * dx
+    matrix = dolfinx.fem.petsc.assemble_matrix(_compile(form, space.functions.mesh.comm))
+    matrix.assemble()
+    return matrix
+
+
+def _compile(form: Any, comm: Any) -> Any:
+    """Compile under a lock that dies with its process.
+
+    FFCx waits ten seconds for another process's compilation, and for ever after a killed one.
+    """
+    cache = jit.get_options()["cache_dir"] / "fbno"
+    options = {"cache_dir": cache, "cffi_extra_compile_args": ["-O2", "-g0"]}
+
+    def compile_alone() -> Any:
+        try:
+            cache.mkdir(parents=True, exist_ok=True)
+            with FileLock(cache / "lock"):
+                for source in cache.glob("*.c"):
+                    if not source.with_suffix(".c.cached").exists():
+                        source.unlink()
+                return fem.form(form, jit_options=options, jit_comm=MPI.COMM_SELF)
+        except OSError as error:
+            raise SolveError(
+                f"cannot use the form cache {cache}: {error}; set XDG_CACHE_HOME to a folder with free space"
+            ) from None
+
+    return on_every_rank(comm, compile_alone)

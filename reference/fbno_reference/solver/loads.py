@@ -1,0 +1,102 @@
+"""Integrals of the data against the basis functions, for many members by matrix products."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from fbno_problem import Problem, derivative
+
+from ..arrays import Floats, Integers
+from ..mesh.curved import CurvedMesh
+from .expressions import FamilyField, Field, horner_form
+
+# Members are taken in groups of about this many values, which stay in the processor's cache.
+GROUP_VALUES = 2**16
+# In sizes: far enough that rounding leaves a point inside, and too little to change the data.
+INWARD = 1e-12
+
+
+class Loads:
+    """One quadrature rule on some cells. Each result is (members, nodes), summed over those cells."""
+
+    def __init__(
+        self, problem: Problem, mesh: CurvedMesh, rule: tuple[Floats, Floats], cells: Integers
+    ) -> None:
+        self.problem, self.cells = problem, cells
+        self._nodes = mesh.cells[cells]
+        self._node_count = len(mesh.nodes)
+        self._table = mesh.element.table(rule[0])
+        points, weights = mesh.measure(rule, cells)
+        self._weights = weights.ravel() * mesh.frame.scale**2 / diffusion_unit(problem)
+        self.points = into_domain(problem, mesh.frame.to_space(points).reshape(-1, problem.dimension))
+        self._alpha = Field(horner_form(problem.alpha), self.points)
+        self._f0 = FamilyField(problem.f0, problem.parameter_names, self.points)
+        size = self._nodes.size
+        self._scatter = csr_array(
+            (np.ones(size), (self._nodes.ravel(), np.arange(size))), (len(mesh.nodes), size)
+        )
+        shapes = self._f0.shapes
+        self._shape_loads = self._integrate(len(shapes), lambda group: shapes[group])
+        self._f0.shapes = shapes[:, :0].copy()  # their loads are all that is needed, and far smaller
+
+    def source(self, parameters: Floats) -> Floats:
+        """Of f0."""
+        f0, rest = self._f0, self._f0.rest
+        loads = f0.weights(parameters) @ self._shape_loads
+        if rest:
+            loads += self._integrate(len(parameters), lambda group: rest(**f0.symbols(parameters[group])))
+        return loads
+
+    def reaction(self, u: Floats) -> Floats:
+        """Of alpha(., u)."""
+        return self._integrate(len(u), lambda group: self._alpha(u=self.values(u[group])))
+
+    def slope(self, u: Floats) -> Floats:
+        """d alpha / du at the quadrature points."""
+        return np.broadcast_to(self._slope(u=self.values(u)), (len(u), len(self.points)))
+
+    def weighted(self, factor: Floats, v: Floats) -> Floats:
+        """Of v times a factor that is given at the quadrature points."""
+        return self._integrate(len(v), lambda group: factor[group] * self.values(v[group]))
+
+    def values(self, u: Floats) -> Floats:
+        """(members, quadrature points)."""
+        local = u.take(self._nodes.ravel(), axis=1).reshape(-1, self._table.shape[1])
+        return (local @ self._table.T).reshape(len(u), len(self.points))
+
+    @cached_property
+    def _slope(self) -> Field:
+        return Field(horner_form(derivative(self.problem.alpha, "u")), self.points)
+
+    def groups(self, count: int) -> Iterator[slice]:
+        size = max(1, GROUP_VALUES // max(len(self.points), 1))
+        return (slice(start, min(start + size, count)) for start in range(0, count, size))
+
+    def _integrate(self, count: int, integrand: Callable[[slice], Floats]) -> Floats:
+        loads = np.empty((count, self._node_count))
+        with np.errstate(all="ignore"):
+            for group in self.groups(count):
+                weighted = np.empty((group.stop - group.start, len(self.points)))
+                np.multiply(integrand(group), self._weights, out=weighted)
+                local = (weighted.reshape(-1, len(self._table)) @ self._table).reshape(
+                    len(weighted), self._nodes.size
+                )
+                for load, row in zip(loads[group], local, strict=True):
+                    load[:] = self._scatter @ row
+        return loads
+
+
+def diffusion_unit(problem: Problem) -> float:
+    """The equation is divided by this, so that the stiffness matrix has entries of order 1."""
+    return float(np.abs(problem.gamma).max())
+
+
+def into_domain(problem: Problem, points: Floats) -> Floats:
+    """A curved cell can bulge a little past the true boundary, where the data may be undefined."""
+    outside = ~problem.domain.inside(points)
+    if outside.any():
+        feet = problem.domain.nearest(points[outside])
+        points[outside] = feet.points - feet.normals * INWARD * problem.domain.size
+    return points

@@ -1,0 +1,67 @@
+"""Picard's iteration for many members at once, each stopping for itself."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..arrays import Flags, Floats
+from .system import System
+
+# Newton's method costs about this many linear solves, so a slower member goes there.
+MAX_STEPS = 120
+# The first ratios of steps say little about the rate at the solution.
+SETTLING_STEPS = 6
+# Steps this small, relative to the solution, are rounding.
+ROUNDING = 2e-15
+STALLED = 1e-12
+
+
+@dataclass(frozen=True)
+class Iterates:
+    u: Floats
+    converged: Flags
+    remainder: Floats
+    """An estimate of the relative distance from u to the fixed point."""
+    history: Floats
+    """(members, MAX_STEPS): the relative size of each step, then NaN."""
+
+
+@np.errstate(all="ignore")
+def picard(system: System, linear_part: Floats, tolerance: float) -> Iterates:
+    """Iterate from u_1 = w_g - G f0 until the steps to come, summed as a geometric series, are small."""
+    count = len(linear_part)
+    u, converged, remainder = linear_part.copy(), np.zeros(count, dtype=bool), np.zeros(count)
+    history = np.full((count, MAX_STEPS), np.nan)
+    history[:, 0] = 1
+    alpha = system.problem.alpha
+    if "u" not in alpha.symbols:
+        if alpha.symbols or alpha.value:
+            u += system.nonlinear_part(u[:1])
+        return Iterates(u, np.isfinite(u).all(axis=1), remainder, history)
+    active, current, fixed = np.arange(count), linear_part, linear_part
+    last, last_ratio = system.norm(u), np.zeros(count)
+    for step in range(1, MAX_STEPS):
+        new = system.nonlinear_part(current)
+        new += fixed
+        size, norm = system.norm(new - current), system.norm(new)
+        relative = np.where(size == 0, 0, size / norm)
+        history[active, step] = relative
+        ratio = size / last
+        # The first step's ratio compares with the data, not with a step, and may be far too small.
+        rate = np.maximum(ratio, last_ratio) if step > 1 else np.maximum(ratio, 0.9)
+        to_come = np.where(rate < 1, relative * rate / (1 - rate), np.inf)
+        rounding = (relative <= ROUNDING) | ((relative < STALLED) & (ratio >= 1))
+        done = (to_come <= tolerance) | rounding
+        hopeless = ~np.isfinite(size) | ~np.isfinite(norm)
+        if step >= SETTLING_STEPS:
+            best = np.minimum(ratio, last_ratio)
+            hopeless |= (best >= 1) | (relative * best ** (MAX_STEPS - step) > max(tolerance, STALLED))
+        done &= np.isfinite(norm)
+        if (leaving := done | hopeless).any():
+            u[active[leaving]], converged[active[done]] = new[leaving], True
+            remainder[active[done]] = np.where(rounding, relative, to_come)[done]
+            active, new, fixed, size, ratio = (array[~leaving] for array in (active, new, fixed, size, ratio))
+        if not len(active):
+            break
+        current, last, last_ratio = new, size, ratio * (step > 1)
+    return Iterates(u, converged, remainder, history)
