@@ -1,7 +1,7 @@
 """A validated problem: a domain, an equation on it, and perhaps a family of data."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Annotated, Self
 
@@ -88,14 +88,17 @@ class Problem(Model):
         return self.family.parameters if self.family else {}
 
     def _read(self, key: str) -> Expression:
-        text = getattr(self.equation, key)
+        return self.parse(key, getattr(self.equation, key), self._ranges)
+
+    def parse(self, key: str, text: str | None, ranges: Mapping[str, tuple[float, float]]) -> Expression:
+        """Text as the value of a key of [equation], checked on this domain for these parameter ranges."""
         try:
-            expression = parse("0" if text is None else text, self.dimension, ["u", *self._ranges])
+            expression = parse("0" if text is None else text, self.dimension, ["u", *ranges])
             if key != "alpha" and "u" in expression.symbols:
                 raise InputError("only alpha may depend on u")
-            if key == "alpha" and expression.symbols & self._ranges.keys():
+            if key == "alpha" and expression.symbols & ranges.keys():
                 raise InputError("a family shares one alpha, so its parameters may appear only in f0 and g")
-            return require_defined(expression, self.domain, self._ranges, on_boundary=key == "g")
+            return require_defined(expression, self.domain, ranges, on_boundary=key == "g")
         except InputError as error:
             raise KeyedError(f"equation.{key}", str(error), text) from None
 

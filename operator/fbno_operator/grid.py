@@ -1,0 +1,63 @@
+"""The nodes at which functions on the domain are sampled."""
+
+import numpy as np
+import torch
+from scipy.spatial import KDTree
+from torch import Tensor
+
+from fbno_problem import Array
+
+from .box import Geometry
+from .stored import Stored, tensor
+
+
+class Grid(Stored):
+    """The cell centres of a uniform grid that lie inside the domain, followed by a rim of boundary points."""
+
+    shape: list[int]
+    index: Tensor
+    """Where the inner nodes are in the flattened box."""
+    nodes: Tensor
+
+    @property
+    def inner(self) -> int:
+        return len(self.index)
+
+    def ticks(self, axis: int) -> Tensor:
+        return self.nodes.new_tensor(ticks(self.shape[axis]))
+
+    def scatter(self, values: Tensor) -> Tensor:
+        """Values at the nodes, (batch, n), as (box, batch) with zeros outside the domain."""
+        box = values.new_zeros(int(np.prod(self.shape)), len(values))
+        return box.index_copy(0, self.index, values[:, : self.inner].T)
+
+
+def ticks(count: int) -> Array:
+    return (2 * np.arange(count) + 1.0) / count - 1
+
+
+def grid_shape(geometry: Geometry, resolution: int) -> list[int]:
+    """About resolution^d cells, as nearly cubic as the data see them."""
+    return [max(round(resolution * share), (resolution + 1) // 2) for share in geometry.proportions]
+
+
+def make_grid(geometry: Geometry, resolution: int) -> Grid:
+    shape, d = grid_shape(geometry, resolution), geometry.dimension
+    cells = np.stack(np.meshgrid(*map(ticks, shape), indexing="ij"), axis=-1).reshape(-1, d)
+    index = np.flatnonzero(geometry.domain.inside(geometry.physical(cells)))
+    # The rim keeps the polynomial fit from extrapolating. It is about as dense as the grid.
+    pool = geometry.boundary(min(30 * d * resolution ** (d - 1), 200_000), seed=resolution).points / geometry.widths
+    rim = pool[thin(pool * shape / 2, np.full(len(pool), 0.9))]
+    return Grid(shape=shape, index=torch.from_numpy(index), nodes=tensor(np.vstack([cells[index], rim])))
+
+
+def thin(points: Array, spacing: Array) -> list[int]:
+    """The indices of points that keep each one's spacing clear of the later ones."""
+    tree = KDTree(points, balanced_tree=False, compact_nodes=False)
+    covered = np.zeros(len(points), dtype=bool)
+    kept = []
+    for i in range(len(points)):
+        if not covered[i]:
+            kept.append(i)
+            covered[tree.query_ball_point(points[i], spacing[i], return_sorted=False)] = True
+    return kept

@@ -1,0 +1,156 @@
+"""Refine the grid and the boundary fit until the Picard limit of some sample members meets a target."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+import torch
+
+from fbno_problem import Problem, Progress, SolveError
+
+from .box import Geometry
+from .checker import Checker, Estimate, Samples, make_checker
+from .convolution import padded_shape
+from .green import Green, Volume, make_volume
+from .grid import grid_shape
+from .harmonic import Placement, Spacing
+from .inputs import Inputs
+from .picard import Limit, Picard, best_damping, limit
+from .reaction import exact
+from .split import term_count
+
+# Each about 5/4 of the last, so that its error is at most two thirds even for data with a kink.
+_RESOLUTIONS = (6, 8, 10, 12, 14, 18, 22, 28, 36, 46, 58, 72, 90, 114, 144, 180, 226, 284, 356, 446, 560)
+# Limits that keep a build within about two minutes and 8 GB.
+_MAX_NODES, _MAX_PADDED, _MAX_TERMS, _MAX_POLES = 400_000, 2.5e7, 1300, 4500
+_MAX_DEGREE = {2: 24, 3: 16, 4: 10, 5: 8}  # beyond these, the box's corners spoil the conditioning
+_FIRST_POLES = {2: 24, 3: 100, 4: 250, 5: 400}
+_GRIDS_TO_TRY = 3  # a coarse grid can move a fold past the data, so divergence is believed only on a third
+_ROUNDING_FLOOR = 1e-9  # below this, a refinement that does not help means that rounding has taken over
+
+
+@dataclass(frozen=True)
+class Rung:
+    """A discretisation, and how it did on the samples that converged."""
+
+    green: Green
+    checker: Checker
+    picard: Picard
+    limit: Limit
+    estimate: Estimate
+    obstacle: str = ""
+    """What stopped the refinement short of the target."""
+
+    @property
+    def error(self) -> float:
+        return self.estimate.total.max().item()
+
+
+class Ladder:
+    def __init__(self, problem: Problem, inputs: Inputs, target: float, split: bool, progress: Progress) -> None:
+        self.problem, self.inputs, self.target, self.split, self.progress = problem, inputs, target, split, progress
+        self.geometry = Geometry(problem.domain, problem.gamma)
+        self.tolerance = float(np.clip(1e-3 * target, 1e-12, 1e-7))
+        self.resolutions = [r for r in _RESOLUTIONS[problem.dimension <= 3 :] if self._affordable(r)]
+        self._checker = cache(lambda level: make_checker(self.geometry, self._volume(level, True)))
+        if len(self.resolutions) < 2:
+            raise SolveError(
+                "where gamma is the identity the domain is too thin for the operator's grid: its box has the "
+                f"sides {np.round(self.geometry.widths, 3).tolist()}. Use the reference"
+            )
+
+    def _nodes(self, resolution: int) -> float:
+        share = self.geometry.volume / (2 * self.geometry.widths).prod()
+        return float(share * math.prod(grid_shape(self.geometry, resolution)))
+
+    def _affordable(self, resolution: int) -> bool:
+        padded = math.prod(padded_shape(self.geometry, grid_shape(self.geometry, resolution)))
+        return 20 <= self._nodes(resolution) <= _MAX_NODES / (1 if self.split else 4) and padded <= _MAX_PADDED
+
+    def _volume(self, level: int, split: bool) -> Volume:
+        resolution, d = self.resolutions[level], self.problem.dimension
+        room = min(0.75 * self._nodes(resolution), _MAX_TERMS)
+        degree = max(m for m in range(min(resolution, _MAX_DEGREE[d]) + 1) if term_count(m, d) <= room)
+        return make_volume(self.geometry, resolution, degree if split else None, self.tolerance)
+
+    def climb(self) -> Rung:
+        """The first rung that meets the target, or else the best, with its obstacle."""
+        level, failures, best = 0, 0, None
+        placement = Placement(self.geometry, Spacing.even(self.geometry, _FIRST_POLES[self.problem.dimension]))
+        harmonics, volume = placement.harmonics(self.tolerance), self._volume(0, self.split)
+        while True:
+            green = Green(volume=volume, harmonics=harmonics, modes=None, wavelets=None)
+            rung = self._try(green, level, best.limit.damping if best else None)
+            can_refine_grid = level + 2 < len(self.resolutions)
+            if rung is None:
+                failures += 1
+                if failures == _GRIDS_TO_TRY or not can_refine_grid:
+                    raise SolveError(
+                        "Picard's iteration does not converge, with or without damping. The problem has no "
+                        "solution, or none that this iteration reaches; smaller data or a weaker alpha would"
+                    )
+                finer_grid, finer_boundary = True, None
+            else:
+                interior, boundary = rung.estimate.interior.max().item(), rung.estimate.boundary.max().item()
+                self.progress(
+                    f"operator: {len(green.grid.nodes)} nodes and {harmonics.poles.size} poles give "
+                    f"{interior:.1e} inside and {boundary:.1e} from the boundary"
+                )
+                if best and _ROUNDING_FLOOR > best.error < 1.1 * rung.error:
+                    return replace(best, obstacle="rounding")
+                best = rung if best is None or rung.error <= best.error else best
+                if rung.error <= self.target:
+                    return rung
+                # Each part disturbs the measurement of the other, so one that is far smaller waits.
+                finer_grid = not interior <= max(0.7 * self.target, 0.3 * boundary)
+                wants_boundary = boundary > max(0.7 * self.target, 0.3 * interior)
+                finer_boundary = self._finer(placement, rung) if wants_boundary else None
+                if finer_grid and not can_refine_grid and not (finer_boundary and boundary > interior):
+                    return replace(best, obstacle=f"the grid's limit of {len(green.grid.nodes)} nodes")
+                if wants_boundary and not finer_boundary and not (finer_grid and interior > 0.5 * boundary):
+                    return replace(best, obstacle=f"the boundary fit's limit of {harmonics.poles.size} poles")
+            if finer_grid and can_refine_grid:
+                level += 1
+                volume = self._checker(level).volume if self.split else self._volume(level, False)
+            if finer_boundary:
+                placement, harmonics = finer_boundary, finer_boundary.harmonics(self.tolerance)
+
+    def _finer(self, placement: Placement, rung: Rung) -> Placement | None:
+        """More poles where the misfit is, unless there is no room for a useful number more."""
+        count, d = len(placement.feet.points), self.problem.dimension
+        misfits = rung.estimate.misfits.amax(dim=0).numpy()
+        growth = np.clip((rung.estimate.boundary.max().item() / self.target) ** 0.25, 1.8, 3.5)
+        for attempt in range(4):
+            factor = float(growth ** (-(0.6**attempt) / (d - 1)))
+            finer = Placement(self.geometry, placement.spacing.refined(rung.green.harmonics, misfits, factor))
+            if len(finer.feet.points) <= _MAX_POLES:
+                return finer if len(finer.feet.points) > (1.15 if attempt else 1) * count else None
+        return None
+
+    def _try(self, green: Green, level: int, damping: float | None) -> Rung | None:
+        checker, box, inputs = self._checker(level + 1), self.geometry.box, self.inputs
+        points, boundary = (box.physical(torch.cat(sets)) for sets in (checker.source_points(green), checker.boundary_points(green)))
+        f0, g = inputs.batched(inputs.sample("f0", inputs.f0, points, 0), inputs.sample("g", inputs.g, boundary, 0))
+        nodes = len(green.grid.nodes)
+        w_g = green.extend(g[:, : len(green.harmonics.points)])
+        alpha = exact(self.problem.alpha, points[:nodes])
+        picard = Picard(green.for_uses(10 * len(f0)), alpha, -f0[:, :nodes], green.on(w_g, green.grid))
+        tolerance = max(0.03 * self.target, 1e-13)
+
+        def run(damping: float) -> Limit:
+            return limit(replace(picard, damping=damping), tolerance)
+
+        result = None if damping is None else run(damping)
+        if result is None or not result.converged.all():
+            u = torch.cat([picard.w_g, picard.w_g + green(picard.forcing + alpha(picard.w_g))])
+            absorbs = bool((alpha(u + 1e-3 * u.abs().amax(dim=1, keepdim=True)) - alpha(u) < 0).any())
+            result = best_damping(run, tolerance, absorbs)
+        good = result.converged
+        if not good.any():
+            return None
+        field = green.field(result.source[good]).plus(w_g.map(lambda part: part[good]))
+        data = Samples(f0[good], g[good], lambda part: exact(self.problem.alpha, points[part]))
+        estimate = checker.estimate(green, picard.green, field, data, result.damping)
+        picard = replace(picard, forcing=picard.forcing[good], w_g=picard.w_g[good], damping=result.damping)
+        return Rung(green, checker, picard, result, estimate)

@@ -1,0 +1,74 @@
+"""Definition 3: the convolutional neural operator, layer by layer.
+
+    v_(l+1) = ReQU(W v_l + K_N v_l + K_conv v_l + b) + W_s v_l,     and a last layer without ReQU or skip.
+
+Channels are sampled at the grid's nodes, which the integrals read, and at any further points, which only
+receive values. So the output is exact at those points, and autograd gives its derivatives there.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from .green import Field, Green
+from .requ import Weights, requ
+
+
+class Layer(nn.Module):
+    """K_conv has C = convolution @ read, and K_N has C_nm = c_nm kernel @ read, where c_nm is the Green's.
+
+    A constructed layer has one row in `read` or none, so it convolves one function and not every channel.
+    """
+
+    def __init__(self, weights: Weights) -> None:
+        super().__init__()
+        left, sizes, right = torch.linalg.svd(weights.green, full_matrices=False)
+        used = sizes > 1e-12 * sizes[0]
+        self.weight = nn.Parameter(weights.channel)
+        self.read = nn.Parameter(right[used])
+        self.convolution = nn.Parameter(left[:, used] * sizes[used])
+        self.kernel = nn.Parameter(left[:, used] * sizes[used])
+        self.bias = nn.Parameter(weights.bias)
+        self.skip = None if weights.skip is None else nn.Parameter(weights.skip)
+
+    def forward(self, v: Tensor, green: Green, biases: Tensor, points: Tensor) -> Tensor:
+        """From (batch, channels, nodes and then `points`) to the same for the next layer."""
+        total = self.weight @ v + self.bias @ biases
+        if len(self.read):
+            sources = (self.read @ v[..., : len(green.grid.nodes)]).flatten(0, 1)
+
+            def values(field: Field) -> Tensor:
+                both = torch.cat([green.on(field, green.grid), green.at(field, points)], dim=1)
+                return both.unflatten(0, (len(v), -1))
+
+            singular = values(green.convolve(sources))
+            smooth = values(green.field(sources))
+            smooth[..., green.grid.inner : len(green.grid.nodes)] = 0  # G vanishes on the rim
+            total = total + self.convolution @ singular + self.kernel @ (smooth - singular)
+        return total if self.skip is None else requ(total) + self.skip @ v
+
+
+class CNO(nn.Module):
+    """Gamma of Definition 3: from the two channels (f0, w_g) to u."""
+
+    def __init__(self, green: Green, layers: Sequence[Weights]) -> None:
+        super().__init__()
+        self.green = green
+        self.layers = nn.ModuleList(map(Layer, layers))
+
+    @property
+    def depth(self) -> int:
+        """The number of layers, with the last, affine one."""
+        return len(self.layers)
+
+    @property
+    def width(self) -> int:
+        return max(max(layer.get_parameter("weight").shape) for layer in self.layers)
+
+    def forward(self, f0: Tensor, w_g: Tensor, biases: Tensor, points: Tensor) -> Tensor:
+        """u at `points`. The inputs and the bias functions are sampled at the nodes and then at `points`."""
+        v = torch.stack([f0, w_g], dim=1)
+        for layer in self.layers:
+            v = layer(v, self.green, biases, points)
+        return v[:, 0, len(self.green.grid.nodes) :]

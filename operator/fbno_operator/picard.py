@@ -1,0 +1,108 @@
+"""The fast form of the network: the Picard steps that its layers take, without the ReQU units."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+import torch
+from torch import Tensor
+
+from .reaction import Pointwise
+
+Linear = Callable[[Tensor], Tensor]
+
+MAX_STEPS = 2000
+_PATIENCE = 25  # steps without a smaller increment, after which a member counts as not converging
+_SLOW = 0.6  # damping is tried only if plain Picard contracts more slowly than this
+_DAMPING_RATIO, _LEAST_DAMPING = 0.8, 0.003
+
+
+@dataclass(frozen=True)
+class Picard:
+    """s -> (1 - damping) s + damping (alpha(w_g + G s) + forcing), for sources s of shape (batch, nodes)."""
+
+    green: Linear
+    alpha: Pointwise
+    forcing: Tensor
+    w_g: Tensor
+    damping: float = 1.0
+
+    def iterates(self, source: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """Each step's u, and the source that it gives to the next step."""
+        while True:
+            u = self.w_g + self.green(source)
+            update = self.alpha(u) + self.forcing
+            source = update if self.damping == 1 else torch.lerp(source, update, self.damping)
+            yield u, source
+
+    def source(self, steps: int) -> Tensor:
+        """The network's last source: u = w_g + G source is then `steps` steps from the start."""
+        source = self.forcing * self.damping
+        for _, following in islice(self.iterates(source), steps - 1):
+            source = following
+        return source
+
+
+@dataclass(frozen=True)
+class Limit:
+    """Where Picard's iteration ends, for the members that are `converged`."""
+
+    source: Tensor
+    u: Tensor
+    converged: Tensor
+    steps: int
+    damping: float
+
+
+def limit(picard: Picard, tolerance: float) -> Limit:
+    """Iterate until each member's remainder is below `tolerance`, relatively, or it has stopped shrinking."""
+    count = len(picard.w_g)
+    previous, before = picard.w_g, picard.w_g.new_full((count,), math.inf)
+    least, stalled = before.clone(), torch.zeros(count, dtype=torch.long)
+    converged, last = torch.zeros(count, dtype=torch.bool), 1
+    for step, (u, source) in enumerate(picard.iterates(torch.zeros_like(picard.forcing))):  # noqa: B007
+        if step:
+            change = (u - previous).norm(dim=1)
+            # With the ratio r of successive increments, the remainder is the geometric tail, change r / (1 - r).
+            ratio = (change / before).nan_to_num(0).clamp(0.5, 0.999)
+            settled = (change * ratio / (1 - ratio) <= tolerance * u.norm(dim=1)) & u.norm(dim=1).isfinite()
+            stalled = torch.where(change < least, 0, stalled + 1)
+            last = step if (settled & ~converged).any() else last
+            converged |= settled
+            least, before = torch.fmin(least, change), change
+            if step == MAX_STEPS or (converged | (stalled > _PATIENCE) | ~change.isfinite()).all():
+                break
+        previous = u
+    return Limit(source, u, converged & source.isfinite().all(dim=1), last, picard.damping)
+
+
+def best_damping(run: Callable[[float], Limit], tolerance: float, absorbs: bool) -> Limit:
+    """Plain Picard if it does well. Otherwise the damping that solves the most members in the fewest steps.
+
+    Damping helps only where alpha falls with u, which `absorbs` says.
+    """
+    best, damping = run(1.0), 1.0
+    if not absorbs or (best.converged.all() and best.steps <= math.log(tolerance) / math.log(_SLOW)):
+        return best
+    while (damping := damping * _DAMPING_RATIO) > _LEAST_DAMPING:
+        trial = run(damping)
+        if (int(trial.converged.sum()), -trial.steps) > (int(best.converged.sum()), -best.steps):
+            best = trial
+        elif best.converged.any() and trial.converged.sum() >= best.converged.sum():
+            break
+    return best
+
+
+def spectral_radius(green: Linear, alpha: Pointwise, u: Tensor, damping: float) -> Tensor:
+    """Of the step's derivative at u, for each member, by power iteration on its square."""
+    nudge = torch.finfo(u.dtype).eps ** (1 / 3) * u.abs().amax(dim=1, keepdim=True).clamp(min=1e-12)
+    slope = ((alpha(u + nudge) - alpha(u - nudge)) / (2 * nudge)).nan_to_num(0)
+
+    def step(e: Tensor) -> Tensor:
+        return torch.lerp(e, green(slope * e), damping)
+
+    e = green(1 + torch.linspace(-0.5, 0.5, u.shape[1]).to(u).expand_as(u))
+    for _ in range(6):
+        e = step(step(torch.nn.functional.normalize(e, eps=1e-30)))
+    return e.norm(dim=1).sqrt()

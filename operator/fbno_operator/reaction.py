@@ -1,0 +1,126 @@
+"""alpha(x, u) as the polynomial in u that the network holds."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from numpy.polynomial import chebyshev
+from torch import Tensor
+
+from fbno_problem import Expression, polynomial_in
+from fbno_problem.algebra import MAX_DEGREE
+from fbno_problem.expression import ZERO
+
+from .box import Box
+from .inputs import translate
+from .stored import Stored
+from .tensor_basis import TensorBasis
+
+Pointwise = Callable[[Tensor], Tensor]
+"""From u at some fixed points, (batch, points), to alpha there."""
+
+# An approximated alpha holds on the range of u that the samples visit, widened by this factor.
+_WIDENING = 1.3
+
+
+class Reaction(Stored):
+    """The sum of c_h(x) t^h, with t = (u - centre) / radius.
+
+    A polynomial alpha is kept as it is, and any other is interpolated for t in [-1, 1]. The scaling
+    keeps both factors of each ReQU product near 1, where it does not cancel.
+    """
+
+    centre: float
+    radius: float
+    size: float
+    """The largest abs(c_h)."""
+    degree: int
+    terms: list[int]
+    """The h for which c_h is not zero."""
+    constants: list[float | None]
+    """For each h, the value of c_h if it does not depend on x."""
+    frame: TensorBasis | None
+    expansion: Tensor | None
+    """In the `paper` build, the coefficients of each c_h in `frame`."""
+
+    def coefficients(self, alpha: Expression, box: Box, points: Tensor) -> Tensor:
+        """c_h at points in t, shape (degree + 1, points)."""
+        if self.frame is not None and self.expansion is not None:
+            expanded: Tensor = self.frame(self.expansion, points)
+            return expanded
+        return _coefficients(alpha, box.physical(points), self.centre, self.radius, self.degree)
+
+    def pointwise(self, coefficients: Tensor) -> Pointwise:
+        """The varying part: alpha without c_0."""
+        powers = self.radius ** -torch.arange(self.degree + 1).to(coefficients)
+        polynomial = horner([None, *(c if h in self.terms else None for h, c in enumerate(coefficients * powers[:, None]) if h)])
+        return (lambda u: polynomial(u - self.centre)) if self.centre else polynomial
+
+
+def horner(coefficients: Sequence[Tensor | None]) -> Pointwise:
+    """The polynomial with these coefficients of 1, u, u^2, ..., where None is zero."""
+
+    def evaluate(u: Tensor) -> Tensor:
+        total = None
+        for c in reversed(coefficients):
+            total = c if total is None else total * u if c is None else torch.addcmul(c, total, u)
+        return torch.zeros_like(u) if total is None else total.expand_as(u)
+
+    return evaluate
+
+
+def exact(alpha: Expression, points: Tensor) -> Pointwise:
+    """alpha itself, at points in the user's coordinates."""
+    if (monomials := polynomial_in(alpha, "u")) is not None:
+        return horner([None if a is ZERO else translate(a, points, {}) for a in monomials])
+    return lambda u: translate(alpha, points, {"u": u})
+
+
+def _coefficients(alpha: Expression, points: Tensor, centre: float, radius: float, degree: int) -> Tensor:
+    if (monomials := polynomial_in(alpha, "u")) is not None:
+        return torch.stack([translate(a, points, {}).expand(len(points)) * radius**h for h, a in enumerate(monomials)])
+    nodes = chebyshev.chebpts1(degree + 1)
+    values = translate(alpha, points, {"u": points.new_tensor(centre + radius * nodes)[:, None]})
+    # Through Chebyshev coefficients, whose decay hides the large entries of the change to monomials.
+    series = points.new_tensor(np.linalg.inv(chebyshev.chebvander(nodes, degree))) @ values
+    monomial = np.column_stack([np.pad(chebyshev.cheb2poly(np.eye(h + 1)[h]), (0, degree - h)) for h in range(degree + 1)])
+    return (points.new_tensor(monomial) @ series).expand(-1, len(points))
+
+
+def make_reaction(alpha: Expression, points: Tensor, low: float, high: float, tolerance: float) -> Reaction:
+    """For u in [low, high], with an absolute error of `tolerance` if a degree up to the limit gives that."""
+    if (monomials := polynomial_in(alpha, "u")) is not None:
+        centre, radius = 0.0, max(abs(low), abs(high)) or 1.0
+        coefficients = _coefficients(alpha, points, centre, radius, 0)
+        terms = [h for h, a in enumerate(monomials) if a is not ZERO]
+    else:
+        centre, radius, coefficients = _approximate(alpha, points, low, high, tolerance)
+        terms = list(range(len(coefficients)))
+    uniform = [not a.symbols for a in monomials] if monomials else [alpha.symbols == {"u"}] * len(coefficients)
+    return Reaction(
+        centre=centre,
+        radius=radius,
+        size=coefficients.abs().max().item() or 1.0,
+        degree=len(coefficients) - 1,
+        terms=terms,
+        constants=[c[0].item() if same else None for c, same in zip(coefficients, uniform, strict=True)],
+        frame=None,
+        expansion=None,
+    )
+
+
+def _approximate(alpha: Expression, points: Tensor, low: float, high: float, tolerance: float) -> tuple[float, float, Tensor]:
+    centre, half = (low + high) / 2, max((high - low) / 2, 1e-3 * abs(high)) or 1e-3
+    t = torch.linspace(-1, 1, 4 * MAX_DEGREE, dtype=points.dtype)[:, None]
+    best = (float("inf"), half, points.new_zeros(1, len(points)))
+    # The wider range serves more inputs, but alpha may be singular just outside the narrow one.
+    for radius in (_WIDENING * half, half):
+        truth = translate(alpha, points, {"u": centre + radius * t})
+        for degree in range(1, MAX_DEGREE + 1):
+            coefficients = _coefficients(alpha, points, centre, radius, degree)
+            error = (t ** torch.arange(degree + 1) @ coefficients - truth).abs().max().item()
+            if error <= tolerance:
+                return centre, radius, coefficients
+            if error < best[0]:
+                best = (error, radius, coefficients)
+    return centre, *best[1:]

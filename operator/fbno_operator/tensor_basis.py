@@ -1,0 +1,135 @@
+"""Products of one-dimensional functions on the box: potentials, polynomials and wavelets alike."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import reduce
+
+import numpy as np
+import torch
+from numpy.polynomial import chebyshev
+from torch import Tensor
+
+from fbno_problem import Array
+
+from .grid import Grid
+from .stored import Stored, tensor
+
+Derivative = tuple[int, ...]
+"""The axes to differentiate along: () for values, (0, 2) for a mixed second derivative."""
+
+BLOCK = 2**20
+"""Entries in a temporary array. Large work is cut into pieces of this size, which stay in cache."""
+_FEW = 16  # for a larger batch, tabulating a subset of the products is cheaper than summing over them all
+
+
+class TensorBasis(Stored):
+    """Functions f_i(t1) g_j(t2) ..., whose factors are piecewise Chebyshev series on [-1, 1]."""
+
+    series: Tensor
+    """Shape (axis, order of derivative, piece, Chebyshev degree, factor), padded with zeros."""
+    shape: list[int]
+    index: Tensor | None
+    """The products that are used, as positions in the flattened `shape`. None for all."""
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape) if self.index is None else len(self.index)
+
+    def table(self, axis: int, t: Tensor, order: int = 0) -> Tensor:
+        """One axis's factors at the points t, shape (points, factors)."""
+        series = self.series[axis, order, :, :, : self.shape[axis]]
+        pieces, terms, _ = series.shape
+        piece = ((t.detach() + 1) * pieces / 2).long().clamp(0, pieces - 1)
+        values = _chebyshev((t + 1) * pieces - 2 * piece - 1, terms).T
+        if pieces > 1:
+            values = _row_products(torch.nn.functional.one_hot(piece, pieces), values)
+        return values @ series.flatten(0, 1)
+
+    def matrix(self, points: Tensor) -> Tensor:
+        """Every function at every point, shape (points, size)."""
+        index = torch.arange(self.size) if self.index is None else self.index
+        factors = torch.unravel_index(index, self.shape)
+        return reduce(torch.mul, (self.table(i, points[:, i])[:, factor] for i, factor in enumerate(factors)))
+
+    def _filled(self, coefficients: Tensor) -> Tensor:
+        if self.index is None:
+            return coefficients
+        full = coefficients.new_zeros(len(coefficients), math.prod(self.shape))
+        return full.index_copy(1, self.index, coefficients)
+
+    def forward(self, coefficients: Tensor, points: Tensor, derivative: Derivative = ()) -> Tensor:
+        """Sums with coefficients (batch, size) at scattered points, shape (batch, points)."""
+        if self.index is not None and not derivative and len(coefficients) > _FEW:
+            blocks = points.split(max(BLOCK // 8 // self.size, 128))
+            return torch.cat([coefficients @ self.matrix(block).T for block in blocks], dim=1)
+        half = len(self.shape) // 2
+        outer, inner = math.prod(self.shape[:half]), math.prod(self.shape[half:])
+        stacked = self._filled(coefficients).reshape(-1, inner)
+        sums = []
+        for block in points.split(max(BLOCK // max(inner, len(stacked)), 128)):
+            tables = [self.table(i, t, derivative.count(i)) for i, t in enumerate(block.T)]
+            partial = (stacked @ reduce(_row_products, tables[half:]).T).view(len(coefficients), outer, len(block))
+            sums.append((partial * reduce(_row_products, tables[:half]).T.contiguous()).sum(dim=1))
+        return torch.cat(sums, dim=1)
+
+    def _tables(self, grid: Grid) -> list[Tensor]:
+        key = ("tables", *grid.shape)
+        return self.derived(key, lambda: [self.table(i, grid.ticks(i)) for i in range(len(self.shape))])
+
+    def on_grid(self, coefficients: Tensor, grid: Grid) -> Tensor:
+        """The same sums at a grid's inner nodes, one axis at a time."""
+        tables = self._tables(grid)
+        blocks = self._filled(coefficients).split(max(BLOCK // math.prod(grid.shape), 1))
+        return torch.cat([along_last_axes(block, tables).index_select(0, grid.index).T for block in blocks])
+
+    def moments(self, values: Tensor, grid: Grid) -> Tensor:
+        """The mean over the box of each function times values that vanish outside the domain."""
+        sums = along_first_axes(grid.scatter(values), [table.T for table in self._tables(grid)])
+        return (sums if self.index is None else sums[:, self.index]) / math.prod(grid.shape)
+
+
+def along_first_axes(array: Tensor, matrices: Sequence[Tensor]) -> Tensor:
+    """Apply a matrix along each axis: (n1 * n2 * .., batch) to (batch, m1 * m2 * ..), with no copies."""
+    batch = array.shape[1]
+    for matrix in matrices:
+        array = array.reshape(matrix.shape[1], -1).T @ matrix.T
+    return array.reshape(batch, -1)
+
+
+def along_last_axes(array: Tensor, matrices: Sequence[Tensor]) -> Tensor:
+    """The same from (batch, n1 * n2 * ..) to (m1 * m2 * .., batch)."""
+    batch = len(array)
+    for matrix in reversed(matrices):
+        array = matrix @ array.reshape(-1, matrix.shape[1]).T
+    return array.reshape(-1, batch)
+
+
+def _row_products(left: Tensor, right: Tensor) -> Tensor:
+    return (left[:, :, None] * right[:, None, :]).flatten(1)
+
+
+def _chebyshev(t: Tensor, count: int) -> Tensor:
+    """T_0 .. T_(count-1), doubling the degree each time by T_(n+k) = 2 T_n T_k - T_(n-k)."""
+    rows = torch.stack([torch.ones_like(t), t])
+    while len(rows) < count:
+        new = min(len(rows) - 1, count - len(rows))
+        rows = torch.cat([rows, 2 * rows[-1] * rows[1 : new + 1] - rows[-new - 1 : -1].flip(0)])
+    return rows[:count]
+
+
+def interpolate(functions: Callable[[Array], Array], degree: int, pieces: int = 1) -> Array:
+    """The series, (piece, degree + 1, factor), of functions that map points to (points, factors)."""
+    nodes = chebyshev.chebpts1(degree + 1)
+    inverse = np.linalg.inv(chebyshev.chebvander(nodes, degree))
+    return np.stack([inverse @ functions((nodes + 2 * piece + 1) / pieces - 1) for piece in range(pieces)])
+
+
+def tensor_basis(axes: Sequence[Array], index: Tensor | None = None) -> TensorBasis:
+    """The basis with one series for each axis. They must have the same pieces."""
+    pieces, terms, factors = np.max([axis.shape for axis in axes], axis=0)
+    series = np.zeros((len(axes), 3, pieces, terms, factors))
+    for i, axis in enumerate(axes):
+        for order in range(3):
+            slope = chebyshev.chebder(axis, order, scl=pieces, axis=1)
+            series[i, order, :, : slope.shape[1], : slope.shape[2]] = slope
+    return TensorBasis(series=tensor(series), shape=[axis.shape[2] for axis in axes], index=index)
