@@ -64,7 +64,9 @@ class Checker(Stored):
     def estimate(self, green: Green, apply: Linear, field: Field, data: Samples, damping: float) -> Estimate:
         """The error of `field`, which came from `green`. `apply` is `green`, perhaps as a dense matrix."""
         harmonics = green.harmonics
-        fine = Green(volume=self.volume, harmonics=harmonics, modes=None, wavelets=None)
+        fine = green.derived(
+            self, lambda: Green(volume=self.volume, harmonics=harmonics, modes=None, wavelets=None)
+        )
         coarse_part, fine_part, probe_part = _parts(self.source_points(green))
         g_fitted, g_checked, g_probed = (data.g[:, part] for part in _parts(self.boundary_points(green)))
 
@@ -77,11 +79,15 @@ class Checker(Stored):
         errors = fine.at(better, self.samples) - sampled + green.at(green.field(feedback), self.samples)
 
         level = u.mean(dim=1, keepdim=True)
-        seen, probed = (data.alpha(p)(level.expand_as(data.f0[:, p])) - data.f0[:, p] for p in (fine_part, probe_part))
+        seen, probed = (
+            data.alpha(p)(level.expand_as(data.f0[:, p])) - data.f0[:, p] for p in (fine_part, probe_part)
+        )
         interior = SAFETY * _rms(errors) + self._missed_source(fine, seen, probed)
 
         misfits = (fine.at(better, harmonics.checks) - g_checked).square() * harmonics.check_weights
-        missed = _excess(fine.at(w_g, self.boundary_probes) - g_probed, fine.at(w_g, harmonics.checks) - g_checked)
+        missed = _excess(
+            fine.at(w_g, self.boundary_probes) - g_probed, fine.at(w_g, harmonics.checks) - g_checked
+        )
         misfits = misfits + missed[:, None].square() / misfits.shape[1]
 
         # Zero data have the solution zero, exactly.
@@ -93,8 +99,10 @@ class Checker(Stored):
         """The potential of what the probes find of the source and no node does, as if spread evenly."""
         split, grid = self.volume.split, self.volume.grid
         assert split is not None
-        coefficients = seen[:, split.rows] @ split.fit
-        mass = _excess(probed - split.sources(coefficients, self.probes), seen - split.sources(coefficients, grid.nodes))
+        coefficients = split.polynomial(seen)
+        mass = _excess(
+            probed - split.sources(coefficients, self.probes), seen - split.sources(coefficients, grid.nodes)
+        )
         exit_time = self.derived("exit time", lambda: fine(seen.new_ones(1, len(grid.nodes))).max())
         return mass * exit_time
 

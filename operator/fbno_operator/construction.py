@@ -29,7 +29,9 @@ def picard_layers(reaction: Reaction, steps: int, damping: float) -> list[Weight
     forcing, w_g = Form.of("channel", 0) * -1, Form.of("channel", 1)
     if 0 in reaction.terms:
         # G reads only channels, so c_0(x) must first pass through a layer, as its product with 1.
-        forcing = circuit.product(coefficient(0), CONSTANT, plus=forcing * (1 / reaction.size)) * reaction.size
+        forcing = (
+            circuit.product(coefficient(0), CONSTANT, plus=forcing * (1 / reaction.size)) * reaction.size
+        )
         w_g = circuit.carry(w_g)
         circuit.end_layer()
 

@@ -34,7 +34,9 @@ class Convolution(Stored):
         analysis = [matrix[:p, :n] for matrix, (n, p, _) in zip(self.analysis, sizes, strict=True)]
         synthesis = [matrix[:m, :p] for matrix, (_, p, m) in zip(self.synthesis, sizes, strict=True)]
         blocks = source.split(max(BLOCK // 4 // self.symbol.numel(), 1))
-        spectra = (along_first_axes(grid.scatter(block), analysis) * self.symbol.flatten() for block in blocks)
+        spectra = (
+            along_first_axes(grid.scatter(block), analysis) * self.symbol.flatten() for block in blocks
+        )
         return torch.cat([along_last_axes(spectrum, synthesis).T for spectrum in spectra])
 
 
@@ -99,4 +101,6 @@ def _axis(count: int, period: int, tolerance: float) -> tuple[Array, Array, Arra
 
 def _stack(matrices: tuple[Array, ...]) -> Tensor:
     rows, columns = np.max([matrix.shape for matrix in matrices], axis=0)
-    return tensor(np.stack([np.pad(m, [(0, rows - m.shape[0]), (0, columns - m.shape[1])]) for m in matrices]))
+    return tensor(
+        np.stack([np.pad(m, [(0, rows - m.shape[0]), (0, columns - m.shape[1])]) for m in matrices])
+    )

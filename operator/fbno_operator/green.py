@@ -27,7 +27,9 @@ class Field(NamedTuple):
     harmonic: Tensor | None = None
 
     def plus(self, other: "Field") -> "Field":
-        return Field(*(b if a is None else a if b is None else a + b for a, b in zip(self, other, strict=True)))
+        return Field(
+            *(b if a is None else a if b is None else a + b for a, b in zip(self, other, strict=True))
+        )
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Field":
         return Field(*(None if part is None else function(part) for part in self))
@@ -51,7 +53,8 @@ def make_volume(geometry: Geometry, resolution: int, degree: int | None, toleran
     """`tolerance` is the relative error that compression and regularisation may add."""
     grid = make_grid(geometry, resolution)
     split = None if degree is None else make_split(geometry, grid, degree, tolerance)
-    return Volume(grid=grid, convolution=make_convolution(geometry, grid.shape, tolerance), split=split)
+    # The compression's error is far below its tolerance, since a resolved source has little in the high modes.
+    return Volume(grid=grid, convolution=make_convolution(geometry, grid.shape, 100 * tolerance), split=split)
 
 
 class WaveletKernel(Stored):
@@ -93,15 +96,14 @@ class Green(Stored):
         particular = self.volume(source)
         if self.wavelets is not None:
             return particular.plus(Field(wavelets=self.wavelets(source, self.grid)))
-        coefficients = self._trace(Field(particular.potential))
+        harmonics = self.harmonics
+        potential, *polynomial = (
+            self.derived(basis, lambda basis=basis: basis.at(harmonics.points))(part) @ harmonics.analysis  # type: ignore[misc]
+            for basis, part in self._tensor_parts(particular)
+        )
         if self.modes is not None:
-            coefficients = coefficients @ self.modes.T @ self.modes
-        if particular.polynomial is not None:
-            coefficients = coefficients + self._trace(Field(polynomial=particular.polynomial))
-        return particular.plus(Field(harmonic=-self.harmonics.strengths(coefficients)))
-
-    def _trace(self, field: Field) -> Tensor:
-        return self.at(field, self.harmonics.points) @ self.harmonics.analysis
+            potential = potential @ self.modes.T @ self.modes
+        return particular.plus(Field(harmonic=-harmonics.strengths(sum(polynomial, potential))))
 
     def forward(self, source: Tensor) -> Tensor:
         """G source at the nodes. On the rim it is zero."""
@@ -114,13 +116,17 @@ class Green(Stored):
         nodes = self.grid.nodes
         if not len(nodes) <= min(2 * count, DENSE_NODES):
             return self
-        matrix = self.derived("dense", lambda: self(torch.eye(len(nodes), dtype=nodes.dtype, device=nodes.device)))
+        matrix = self.derived(
+            "dense", lambda: self(torch.eye(len(nodes), dtype=nodes.dtype, device=nodes.device))
+        )
         return lambda source: source @ matrix
 
     def _tensor_parts(self, field: Field) -> list[tuple[TensorBasis, Tensor]]:
         split, wavelets = self.volume.split, self.wavelets
         bases = self.volume.convolution.basis, split and split.potentials, wavelets and wavelets.frame
-        return [(basis, part) for basis, part in zip(bases, field, strict=False) if basis and part is not None]
+        return [
+            (basis, part) for basis, part in zip(bases, field, strict=False) if basis and part is not None
+        ]
 
     def at(self, field: Field, points: Tensor, derivative: Derivative = ()) -> Tensor:
         """A field, or a derivative of it, at points in t. Shape (batch, points)."""

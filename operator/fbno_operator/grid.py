@@ -46,7 +46,10 @@ def make_grid(geometry: Geometry, resolution: int) -> Grid:
     cells = np.stack(np.meshgrid(*map(ticks, shape), indexing="ij"), axis=-1).reshape(-1, d)
     index = np.flatnonzero(geometry.domain.inside(geometry.physical(cells)))
     # The rim keeps the polynomial fit from extrapolating. It is about as dense as the grid.
-    pool = geometry.boundary(min(30 * d * resolution ** (d - 1), 200_000), seed=resolution).points / geometry.widths
+    pool = (
+        geometry.boundary(min(30 * d * resolution ** (d - 1), 200_000), seed=resolution).points
+        / geometry.widths
+    )
     rim = pool[thin(pool * shape / 2, np.full(len(pool), 0.9))]
     return Grid(shape=shape, index=torch.from_numpy(index), nodes=tensor(np.vstack([cells[index], rim])))
 

@@ -38,7 +38,9 @@ class Poles(Stored):
 
     def _kernel(self, points: Tensor, derivative: Derivative) -> Tensor:
         y, poles, d = points * self.widths, self.positions, len(self.widths)
-        squared = torch.addmm((y**2).sum(dim=1, keepdim=True), y, poles.T, alpha=-2).add_((poles**2).sum(dim=1))
+        squared = torch.addmm((y**2).sum(dim=1, keepdim=True), y, poles.T, alpha=-2).add_(
+            (poles**2).sum(dim=1)
+        )
         if not derivative:
             return squared.log() if d == 2 else squared.rsqrt() if d == 3 else squared.rsqrt() ** (d - 2)
         inverse = squared.rsqrt()
@@ -60,7 +62,9 @@ class Poles(Stored):
         return values
 
     def forward(self, strengths: Tensor, points: Tensor, derivative: Derivative = ()) -> Tensor:
-        values = torch.cat([strengths[:, 1:] @ self._kernel(b, derivative).T for b in self._blocks(points)], dim=1)
+        values = torch.cat(
+            [strengths[:, 1:] @ self._kernel(b, derivative).T for b in self._blocks(points)], dim=1
+        )
         return values if derivative else values + strengths[:, :1]
 
 
@@ -105,14 +109,14 @@ class Spacing:
         values: Array = self.values[KDTree(self.anchors).query(points)[1]]
         return values
 
-    def refined(self, harmonics: Harmonics, errors: Array, factor: float) -> "Spacing":
-        """Finer by `factor` where the squared errors at the checks are largest, and less so elsewhere."""
+    def refined(self, harmonics: Harmonics, errors: Array, factor: float, power: float) -> "Spacing":
+        """Finer by `factor` where the checks' squared errors are largest, and elsewhere less, by their `power`."""
         points = (harmonics.checks * harmonics.poles.widths).numpy()
         anchors = points[thin(points, self.at(points))]
         # A misfit oscillates, so each anchor looks at a whole wave of it.
         near = KDTree(points).query(anchors, k=min(12, len(points)))[1]
         local = errors[near].sum(axis=1) + 1e-300
-        values = self.at(anchors) * np.minimum(factor * (local.max() / local) ** (1 / 8), 1)
+        values = self.at(anchors) * np.minimum(factor * (local.max() / local) ** power, 1)
         graded = tensor(values) + _GRADING * torch.cdist(tensor(anchors), tensor(anchors))
         return Spacing(anchors, graded.amin(dim=1).numpy())
 
@@ -142,7 +146,9 @@ class Placement:
         # under the ridge.
         furthest = -math.log(ridge) / math.pi * self.spacing.at(feet.points)
         standoff = np.minimum(furthest, _HOLLOW * _room(feet, fitted.points))
-        poles = Poles(positions=tensor(feet.points + standoff[:, None] * feet.normals), widths=tensor(geometry.widths))
+        poles = Poles(
+            positions=tensor(feet.points + standoff[:, None] * feet.normals), widths=tensor(geometry.widths)
+        )
         points, roots = tensor(fitted.points / geometry.widths), tensor(np.sqrt(fitted.weights))[:, None]
         matrix = poles.matrix(points).mul_(roots)
         q, r = torch.linalg.qr(torch.cat([matrix, torch.diag(ridge * matrix.norm(dim=0))]))

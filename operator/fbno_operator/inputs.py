@@ -9,7 +9,9 @@ from torch import Tensor
 
 from fbno_problem import Array, Expression, InputError, Problem, coordinates, separate
 
-Function: TypeAlias = "float | str | Expression | Tensor | Array | Callable[[Tensor], Any] | Sequence[Function]"
+Function: TypeAlias = (
+    "float | str | Expression | Tensor | Array | Callable[[Tensor], Any] | Sequence[Function]"
+)
 """A number, an expression, values at the operator's own points, a callable on points, or a list of these."""
 Parameters = Mapping[str, Tensor | Array | Sequence[float] | float]
 """For each symbol in an expression, its value for each member."""
@@ -18,7 +20,10 @@ Parameters = Mapping[str, Tensor | Array | Sequence[float] | float]
 def _extremum(pairwise: Callable[[Tensor, Tensor], Tensor]) -> Callable[[Any, Any], Tensor]:
     def apply(a: Any, b: Any) -> Tensor:
         like = a if isinstance(a, Tensor) else b
-        a, b = (torch.as_tensor(v, dtype=like.dtype if isinstance(like, Tensor) else torch.float64) for v in (a, b))
+        a, b = (
+            torch.as_tensor(v, dtype=like.dtype if isinstance(like, Tensor) else torch.float64)
+            for v in (a, b)
+        )
         return pairwise(a, b)
 
     return apply
@@ -41,7 +46,9 @@ def _sample_expression(expression: Expression, points: Tensor, parameters: Mappi
     pairs, rest = separate(expression, parameters)
     if len(pairs) < 2 or not parameters:
         return translate(expression, points, parameters)
-    weights = torch.broadcast_tensors(points.new_ones(1, 1), *(translate(w, points, parameters) for w, _ in pairs))
+    weights = torch.broadcast_tensors(
+        points.new_ones(1, 1), *(translate(w, points, parameters) for w, _ in pairs)
+    )
     shapes = [translate(shape, points, {}).expand(len(points)) for _, shape in pairs]
     return torch.cat(weights[1:], dim=1) @ torch.stack(shapes) + translate(rest, points, parameters)
 
@@ -70,10 +77,12 @@ class Inputs:
 
     @classmethod
     def of_members(cls, problem: Problem, members: Sequence[int]) -> "Inputs":
-        values = problem.parameters(members)
-        # The last entry fixes the batch's size, for data that use no parameter.
-        parameters = dict(zip(problem.parameter_names, values.T, strict=True)) | {"": np.zeros(len(values))}
-        return cls(problem, problem.f0, problem.g, parameters=parameters)
+        return cls(problem, problem.f0, problem.g, parameters=cls.named(problem, problem.parameters(members)))
+
+    @staticmethod
+    def named(problem: Problem, rows: Tensor | Array) -> Parameters:
+        """Rows of parameter values by name. The unnamed entry keeps their number, should there be no names."""
+        return dict(zip(problem.parameter_names, rows.T, strict=True)) | {"": np.zeros(len(rows))}
 
     def _parsed(self, key: str, function: Function) -> Function:
         if isinstance(function, list | tuple):
@@ -82,7 +91,9 @@ class Inputs:
             return [self._parsed(key, item) for item in function]
         if not isinstance(function, str):
             return function
-        ranges = {name: (values.min().item(), values.max().item()) for name, values in self.parameters.items()}
+        ranges = {
+            name: (values.min().item(), values.max().item()) for name, values in self.parameters.items()
+        }
         return self.problem.parse(key, function, ranges)
 
     def sample(self, name: str, function: Function, points: Tensor, offered: int) -> Tensor:

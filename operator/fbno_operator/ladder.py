@@ -12,7 +12,7 @@ from fbno_problem import Problem, Progress, SolveError
 from .box import Geometry
 from .checker import Checker, Estimate, Samples, make_checker
 from .convolution import padded_shape
-from .green import Green, Volume, make_volume
+from .green import Field, Green, Volume, make_volume
 from .grid import grid_shape
 from .harmonic import Placement, Spacing
 from .inputs import Inputs
@@ -24,7 +24,7 @@ from .split import term_count
 _RESOLUTIONS = (6, 8, 10, 12, 14, 18, 22, 28, 36, 46, 58, 72, 90, 114, 144, 180, 226, 284, 356, 446, 560)
 # Limits that keep a build within about two minutes and 8 GB.
 _MAX_NODES, _MAX_PADDED, _MAX_TERMS, _MAX_POLES = 400_000, 2.5e7, 1300, 4500
-_MAX_DEGREE = {2: 24, 3: 16, 4: 10, 5: 8}  # beyond these, the box's corners spoil the conditioning
+_MAX_DEGREE = {2: 24, 3: 16, 4: 10, 5: 7}  # beyond these, the box's corners spoil the conditioning
 _FIRST_POLES = {2: 24, 3: 100, 4: 250, 5: 400}
 _GRIDS_TO_TRY = 3  # a coarse grid can move a fold past the data, so divergence is believed only on a third
 _ROUNDING_FLOOR = 1e-9  # below this, a refinement that does not help means that rounding has taken over
@@ -38,6 +38,7 @@ class Rung:
     checker: Checker
     picard: Picard
     limit: Limit
+    field: Field
     estimate: Estimate
     obstacle: str = ""
     """What stopped the refinement short of the target."""
@@ -48,8 +49,16 @@ class Rung:
 
 
 class Ladder:
-    def __init__(self, problem: Problem, inputs: Inputs, target: float, split: bool, progress: Progress) -> None:
-        self.problem, self.inputs, self.target, self.split, self.progress = problem, inputs, target, split, progress
+    def __init__(
+        self, problem: Problem, inputs: Inputs, target: float, split: bool, progress: Progress
+    ) -> None:
+        self.problem, self.inputs, self.target, self.split, self.progress = (
+            problem,
+            inputs,
+            target,
+            split,
+            progress,
+        )
         self.geometry = Geometry(problem.domain, problem.gamma)
         self.tolerance = float(np.clip(1e-3 * target, 1e-12, 1e-7))
         self.resolutions = [r for r in _RESOLUTIONS[problem.dimension <= 3 :] if self._affordable(r)]
@@ -66,22 +75,31 @@ class Ladder:
 
     def _affordable(self, resolution: int) -> bool:
         padded = math.prod(padded_shape(self.geometry, grid_shape(self.geometry, resolution)))
-        return 20 <= self._nodes(resolution) <= _MAX_NODES / (1 if self.split else 4) and padded <= _MAX_PADDED
+        return (
+            20 <= self._nodes(resolution) <= _MAX_NODES / (1 if self.split else 4) and padded <= _MAX_PADDED
+        )
 
     def _volume(self, level: int, split: bool) -> Volume:
         resolution, d = self.resolutions[level], self.problem.dimension
         room = min(0.75 * self._nodes(resolution), _MAX_TERMS)
-        degree = max(m for m in range(min(resolution, _MAX_DEGREE[d]) + 1) if term_count(m, d) <= room)
+        # A grid with fewer planes than the degree cannot tell a polynomial from zero. And the rest of the
+        # source is convolved anyway, so a loose target needs no close fit.
+        highest = min(
+            *grid_shape(self.geometry, resolution), _MAX_DEGREE[d], 4 - round(1.5 * math.log10(self.target))
+        )
+        degree = max(m for m in range(highest + 1) if term_count(m, d) <= room)
         return make_volume(self.geometry, resolution, degree if split else None, self.tolerance)
 
     def climb(self) -> Rung:
         """The first rung that meets the target, or else the best, with its obstacle."""
         level, failures, best = 0, 0, None
-        placement = Placement(self.geometry, Spacing.even(self.geometry, _FIRST_POLES[self.problem.dimension]))
+        placement = Placement(
+            self.geometry, Spacing.even(self.geometry, _FIRST_POLES[self.problem.dimension])
+        )
         harmonics, volume = placement.harmonics(self.tolerance), self._volume(0, self.split)
         while True:
             green = Green(volume=volume, harmonics=harmonics, modes=None, wavelets=None)
-            rung = self._try(green, level, best.limit.damping if best else None)
+            rung = self._try(green, level, best)
             can_refine_grid = level + 2 < len(self.resolutions)
             if rung is None:
                 failures += 1
@@ -121,27 +139,45 @@ class Ladder:
         count, d = len(placement.feet.points), self.problem.dimension
         misfits = rung.estimate.misfits.amax(dim=0).numpy()
         growth = np.clip((rung.estimate.boundary.max().item() / self.target) ** 0.25, 1.8, 3.5)
-        for attempt in range(4):
-            factor = float(growth ** (-(0.6**attempt) / (d - 1)))
-            finer = Placement(self.geometry, placement.spacing.refined(rung.green.harmonics, misfits, factor))
+
+        def placed(growth: float, reach: float) -> Placement:
+            spacing = placement.spacing.refined(rung.green.harmonics, misfits, growth ** (1 / (1 - d)), reach)
+            return Placement(self.geometry, spacing)
+
+        # A misfit in one spot calls for few new poles. Then refine more widely, to save rungs.
+        for reach in (1 / 8, 1 / 16, 1 / 32):
+            finer = placed(growth, reach)
+            if len(finer.feet.points) > 1.3 * count:
+                break
+        for _ in range(3):
             if len(finer.feet.points) <= _MAX_POLES:
-                return finer if len(finer.feet.points) > (1.15 if attempt else 1) * count else None
+                return finer if len(finer.feet.points) > 1.1 * count else None
+            growth **= 0.9 * math.log(_MAX_POLES / count) / math.log(len(finer.feet.points) / count)
+            finer = placed(growth, reach)
         return None
 
-    def _try(self, green: Green, level: int, damping: float | None) -> Rung | None:
+    def _try(self, green: Green, level: int, earlier: Rung | None) -> Rung | None:
         checker, box, inputs = self._checker(level + 1), self.geometry.box, self.inputs
-        points, boundary = (box.physical(torch.cat(sets)) for sets in (checker.source_points(green), checker.boundary_points(green)))
-        f0, g = inputs.batched(inputs.sample("f0", inputs.f0, points, 0), inputs.sample("g", inputs.g, boundary, 0))
+        points, boundary = (
+            box.physical(torch.cat(sets))
+            for sets in (checker.source_points(green), checker.boundary_points(green))
+        )
+        f0, g = inputs.batched(
+            inputs.sample("f0", inputs.f0, points, 0), inputs.sample("g", inputs.g, boundary, 0)
+        )
         nodes = len(green.grid.nodes)
         w_g = green.extend(g[:, : len(green.harmonics.points)])
         alpha = exact(self.problem.alpha, points[:nodes])
         picard = Picard(green.for_uses(10 * len(f0)), alpha, -f0[:, :nodes], green.on(w_g, green.grid))
-        tolerance = max(0.03 * self.target, 1e-13)
+        tolerance = max(0.05 * self.target, 1e-13)
 
         def run(damping: float) -> Limit:
             return limit(replace(picard, damping=damping), tolerance)
 
-        result = None if damping is None else run(damping)
+        result = None
+        if earlier is not None and earlier.limit.converged.all():
+            start = alpha(earlier.green.on(earlier.field, green.grid)) + picard.forcing
+            result = limit(replace(picard, damping=earlier.limit.damping), tolerance, start)
         if result is None or not result.converged.all():
             u = torch.cat([picard.w_g, picard.w_g + green(picard.forcing + alpha(picard.w_g))])
             absorbs = bool((alpha(u + 1e-3 * u.abs().amax(dim=1, keepdim=True)) - alpha(u) < 0).any())
@@ -153,4 +189,4 @@ class Ladder:
         data = Samples(f0[good], g[good], lambda part: exact(self.problem.alpha, points[part]))
         estimate = checker.estimate(green, picard.green, field, data, result.damping)
         picard = replace(picard, forcing=picard.forcing[good], w_g=picard.w_g[good], damping=result.damping)
-        return Rung(green, checker, picard, result, estimate)
+        return Rung(green, checker, picard, result, field, estimate)

@@ -55,13 +55,14 @@ class Limit:
     damping: float
 
 
-def limit(picard: Picard, tolerance: float) -> Limit:
+def limit(picard: Picard, tolerance: float, start: Tensor | None = None) -> Limit:
     """Iterate until each member's remainder is below `tolerance`, relatively, or it has stopped shrinking."""
     count = len(picard.w_g)
     previous, before = picard.w_g, picard.w_g.new_full((count,), math.inf)
     least, stalled = before.clone(), torch.zeros(count, dtype=torch.long)
     converged, last = torch.zeros(count, dtype=torch.bool), 1
-    for step, (u, source) in enumerate(picard.iterates(torch.zeros_like(picard.forcing))):  # noqa: B007
+    start = torch.zeros_like(picard.forcing) if start is None else start
+    for step, (u, source) in enumerate(picard.iterates(start)):  # noqa: B007
         if step:
             change = (u - previous).norm(dim=1)
             # With the ratio r of successive increments, the remainder is the geometric tail, change r / (1 - r).
@@ -94,7 +95,7 @@ def best_damping(run: Callable[[float], Limit], tolerance: float, absorbs: bool)
     return best
 
 
-def spectral_radius(green: Linear, alpha: Pointwise, u: Tensor, damping: float) -> Tensor:
+def spectral_radius(green: Linear, alpha: Pointwise, u: Tensor, damping: float = 1.0) -> Tensor:
     """Of the step's derivative at u, for each member, by power iteration on its square."""
     nudge = torch.finfo(u.dtype).eps ** (1 / 3) * u.abs().amax(dim=1, keepdim=True).clamp(min=1e-12)
     slope = ((alpha(u + nudge) - alpha(u - nudge)) / (2 * nudge)).nan_to_num(0)

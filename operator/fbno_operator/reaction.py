@@ -53,7 +53,12 @@ class Reaction(Stored):
     def pointwise(self, coefficients: Tensor) -> Pointwise:
         """The varying part: alpha without c_0."""
         powers = self.radius ** -torch.arange(self.degree + 1).to(coefficients)
-        polynomial = horner([None, *(c if h in self.terms else None for h, c in enumerate(coefficients * powers[:, None]) if h)])
+        polynomial = horner(
+            [
+                None,
+                *(c if h in self.terms else None for h, c in enumerate(coefficients * powers[:, None]) if h),
+            ]
+        )
         return (lambda u: polynomial(u - self.centre)) if self.centre else polynomial
 
 
@@ -78,12 +83,16 @@ def exact(alpha: Expression, points: Tensor) -> Pointwise:
 
 def _coefficients(alpha: Expression, points: Tensor, centre: float, radius: float, degree: int) -> Tensor:
     if (monomials := polynomial_in(alpha, "u")) is not None:
-        return torch.stack([translate(a, points, {}).expand(len(points)) * radius**h for h, a in enumerate(monomials)])
+        return torch.stack(
+            [translate(a, points, {}).expand(len(points)) * radius**h for h, a in enumerate(monomials)]
+        )
     nodes = chebyshev.chebpts1(degree + 1)
     values = translate(alpha, points, {"u": points.new_tensor(centre + radius * nodes)[:, None]})
     # Through Chebyshev coefficients, whose decay hides the large entries of the change to monomials.
     series = points.new_tensor(np.linalg.inv(chebyshev.chebvander(nodes, degree))) @ values
-    monomial = np.column_stack([np.pad(chebyshev.cheb2poly(np.eye(h + 1)[h]), (0, degree - h)) for h in range(degree + 1)])
+    monomial = np.column_stack(
+        [np.pad(chebyshev.cheb2poly(np.eye(h + 1)[h]), (0, degree - h)) for h in range(degree + 1)]
+    )
     return (points.new_tensor(monomial) @ series).expand(-1, len(points))
 
 
@@ -96,7 +105,9 @@ def make_reaction(alpha: Expression, points: Tensor, low: float, high: float, to
     else:
         centre, radius, coefficients = _approximate(alpha, points, low, high, tolerance)
         terms = list(range(len(coefficients)))
-    uniform = [not a.symbols for a in monomials] if monomials else [alpha.symbols == {"u"}] * len(coefficients)
+    uniform = (
+        [not a.symbols for a in monomials] if monomials else [alpha.symbols == {"u"}] * len(coefficients)
+    )
     return Reaction(
         centre=centre,
         radius=radius,
@@ -109,7 +120,9 @@ def make_reaction(alpha: Expression, points: Tensor, low: float, high: float, to
     )
 
 
-def _approximate(alpha: Expression, points: Tensor, low: float, high: float, tolerance: float) -> tuple[float, float, Tensor]:
+def _approximate(
+    alpha: Expression, points: Tensor, low: float, high: float, tolerance: float
+) -> tuple[float, float, Tensor]:
     centre, half = (low + high) / 2, max((high - low) / 2, 1e-3 * abs(high)) or 1e-3
     t = torch.linspace(-1, 1, 4 * MAX_DEGREE, dtype=points.dtype)[:, None]
     best = (float("inf"), half, points.new_zeros(1, len(points)))

@@ -40,7 +40,10 @@ class Form:
         return Form({("green", index): weight for (_, index), weight in self.weights.items()})
 
     def __add__(self, other: "Form") -> "Form":
-        sums = {key: self.weights.get(key, 0) + other.weights.get(key, 0) for key in {**self.weights, **other.weights}}
+        sums = {
+            key: self.weights.get(key, 0) + other.weights.get(key, 0)
+            for key in {**self.weights, **other.weights}
+        }
         return Form({key: weight for key, weight in sums.items() if weight})
 
     def __mul__(self, factor: float) -> "Form":
@@ -118,7 +121,9 @@ class Circuit:
                 pairs: dict[Exponents, list[Form]] = {}
                 for exponents, coefficient in terms.items():
                     half, odd = divmod(exponents[axis], 2)
-                    pairs.setdefault((*exponents[:axis], half, *exponents[axis + 1 :]), [NOTHING] * 2)[odd] = coefficient
+                    pairs.setdefault((*exponents[:axis], half, *exponents[axis + 1 :]), [NOTHING] * 2)[
+                        odd
+                    ] = coefficient
                 x = variables[axis]
                 terms = {
                     exponents: self.product(odd, x, plus=even) if odd.weights else self.carry(even)
@@ -143,7 +148,9 @@ class PolynomialNetwork(nn.Module):
         super().__init__()
         lengths = {len(exponents) for exponents in coefficients}
         if len(lengths) != 1 or any(power < 0 for exponents in coefficients for power in exponents):
-            raise InputError("each monomial needs one exponent of 0 or more for each variable, as in {(2, 1): 3.0}")
+            raise InputError(
+                "each monomial needs one exponent of 0 or more for each variable, as in {(2, 1): 3.0}"
+            )
         variables = [Form.of("channel", i) for i in range(lengths.pop())]
         circuit = Circuit(len(variables))
         scale = max(map(abs, coefficients.values())) or 1.0

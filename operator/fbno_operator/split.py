@@ -12,6 +12,8 @@ from numpy.polynomial import chebyshev
 from scipy.spatial import KDTree
 from torch import Tensor
 
+from fbno_problem import Array
+
 from .box import Geometry
 from .grid import Grid
 from .stored import Stored, tensor
@@ -20,22 +22,30 @@ from .tensor_basis import TensorBasis, tensor_basis
 # A row's weight falls by exp(-_DECAY) for each cell of depth. An even fit would spread a flat or localised
 # source's misfit to the boundary; the floor keeps the polynomial from growing where it is not watched.
 _DECAY, _FLOOR = 3.0, 1e-4
-_ROWS_PER_TERM = 6  # of the boundary layer and of the rest each: more rows add cost and no accuracy
+_ROWS_PER_TERM = 5  # from the boundary layer; more rows add cost and no accuracy
 
 
 class Split(Stored):
     rows: Tensor
     """The nodes that the fit reads."""
     fit: Tensor
+    """From values there to coefficients of polynomials that are orthogonal in the fit's weights."""
+    orthogonal: Tensor
+    """Those polynomials, as rows of coefficients in `sources`."""
     sources: TensorBasis
     lift: Tensor
-    """From a polynomial in `sources` to one in `potentials` that has it as minus its Laplacian."""
+    """Their potentials, as rows of coefficients in `potentials`."""
     potentials: TensorBasis
+
+    def polynomial(self, source: Tensor) -> Tensor:
+        return source[:, self.rows] @ self.fit @ self.orthogonal
 
     def forward(self, source: Tensor, grid: Grid) -> tuple[Tensor, Tensor]:
         """The polynomial's potential, and the rest of the source at the inner nodes."""
-        coefficients = source[:, self.rows] @ self.fit
-        return coefficients @ self.lift, source[:, : grid.inner] - self.sources.on_grid(coefficients, grid)
+        fitted = source[:, self.rows] @ self.fit
+        return fitted @ self.lift, source[:, : grid.inner] - self.sources.on_grid(
+            fitted @ self.orthogonal, grid
+        )
 
 
 def term_count(degree: int, dimension: int) -> int:
@@ -43,42 +53,71 @@ def term_count(degree: int, dimension: int) -> int:
 
 
 def _polynomials(degree: int, dimension: int) -> tuple[TensorBasis, Tensor]:
-    """Chebyshev products up to a total degree, and each one's degree along each axis."""
+    """Chebyshev products up to a total degree, in order of that, and each one's degree along each axis."""
     degrees = torch.tensor(list(itertools.product(range(degree + 1), repeat=dimension)))
-    index = torch.nonzero(degrees.sum(dim=1) <= degree)[:, 0]
+    index = degrees.sum(dim=1).argsort(stable=True)[: term_count(degree, dimension)]
     return tensor_basis([np.eye(degree + 1)[None]] * dimension, index), degrees[index]
 
 
 def make_split(geometry: Geometry, grid: Grid, degree: int, ridge: float) -> Split:
-    """`ridge` keeps the polynomial small on the whole box, at the price of a misfit of that size."""
+    """`ridge` bounds the polynomial on the whole box, at the price of a misfit of that size."""
     d = geometry.dimension
     sources, low = _polynomials(degree, d)
     potentials, high = _polynomials(degree + 2, d)
-    second = tensor(chebyshev.chebder(np.eye(degree + 3), 2))
-    same = low[:, None] == high[None]
-    laplacian = sum(
-        second[low[:, None, i], high[None, :, i]] * (same.sum(dim=2) - same[..., i].long() == d - 1) / width**2
-        for i, width in enumerate(geometry.widths)
-    )
-    q, r = torch.linalg.qr(tensor(laplacian).T, mode="complete")
-    lift = -geometry.box.scale * torch.linalg.solve_triangular(r[: len(low)], q[:, : len(low)].T, upper=True)
-    # Any harmonic polynomial may be added. Take the one that leaves the least on the boundary, or the poles
-    # would have to cancel large values there. On an ellipsoid nothing is left.
-    harmonic = q[:, len(low) :]
-    trace = potentials.matrix(tensor(geometry.boundary(4 * harmonic.shape[1] + 200).points / geometry.widths))
-    lift = lift - (lift @ trace.T) @ _least_squares(trace @ harmonic, 1e-9) @ harmonic.T
-
     rows, weights = _weighted_rows(grid, sources.size)
-    fit = weights[:, None] * _least_squares(sources.matrix(grid.nodes[rows]) * weights[:, None], ridge)
-    return Split(rows=rows, fit=fit, sources=sources, lift=lift, potentials=potentials)
+    analysis, orthogonal = _orthogonalise(sources.matrix(grid.nodes[rows]) * weights[:, None], ridge)
+
+    laplacian = _laplacian(low, high, geometry.widths)
+    trace = potentials.matrix(
+        tensor(geometry.boundary(3 * (len(high) - len(low)) + 200).points / geometry.widths)
+    )
+    lift = torch.zeros(len(low), len(high), dtype=torch.float64)
+    # Degree by degree, so that a smooth source has a smooth potential, which few poles can correct.
+    for k in range(degree + 1):
+        start, end, size = term_count(k - 1, d), term_count(k, d), term_count(k + 2, d)
+        lift[start:end, :size] = _potentials(
+            orthogonal[:end, start:end], laplacian[:end, :size], trace[:, :size]
+        )
+    return Split(
+        rows=rows,
+        fit=analysis * weights[:, None],
+        orthogonal=orthogonal.T,
+        sources=sources,
+        lift=geometry.box.scale * lift,
+        potentials=potentials,
+    )
 
 
-def _least_squares(matrix: Tensor, ridge: float) -> Tensor:
-    """The map from a row of data to the row of coefficients that fits it."""
-    penalty = ridge * matrix.norm(dim=0).max() * torch.eye(matrix.shape[1], dtype=matrix.dtype)
-    q, r = torch.linalg.qr(torch.cat([matrix, penalty]))
-    solution: Tensor = torch.linalg.solve_triangular(r, q[: len(matrix)].T, upper=True).T
-    return solution
+def _laplacian(low: Tensor, high: Tensor, widths: Array) -> Tensor:
+    """The matrix from coefficients for the degrees `high` to their Laplacian's for the degrees `low`."""
+    base, axes = int(high.max()) + 1, torch.arange(len(widths))
+    second = tensor(chebyshev.chebder(np.eye(base), 2))
+    laplacian = torch.zeros(len(low), len(high), dtype=torch.float64)
+    for axis, width in enumerate(widths):
+        others = base**axes * (axes != axis)  # numbers the degrees along the other axes
+        rows, columns = torch.nonzero((low @ others)[:, None] == high @ others, as_tuple=True)
+        laplacian[rows, columns] += second[low[rows, axis], high[columns, axis]] / width**2
+    return laplacian
+
+
+def _potentials(sources: Tensor, laplacian: Tensor, trace: Tensor) -> Tensor:
+    """For each column of `sources`, a row: the solution of -laplace(u) = source that is least on the boundary.
+
+    The poles would have to cancel what is left there. On an ellipsoid nothing is.
+    """
+    count = len(sources)
+    q, r = torch.linalg.qr(laplacian.T, mode="complete")
+    some = -q[:, :count] @ torch.linalg.solve_triangular(r[:count].T, sources, upper=False)
+    analysis, orthogonal = _orthogonalise(trace @ q[:, count:], 1e-9)
+    least: Tensor = some - q[:, count:] @ (orthogonal @ (analysis.T @ (trace @ some)))
+    return least.T
+
+
+def _orthogonalise(matrix: Tensor, ridge: float) -> tuple[Tensor, Tensor]:
+    """Nearly orthonormal columns Q, and the triangular C with matrix @ C = Q, which `ridge` keeps bounded."""
+    identity = torch.eye(matrix.shape[1], dtype=matrix.dtype)
+    q, r = torch.linalg.qr(torch.cat([matrix, ridge * identity]))
+    return q[: len(matrix)], torch.linalg.solve_triangular(r, identity, upper=True)
 
 
 def _weighted_rows(grid: Grid, terms: int) -> tuple[Tensor, Tensor]:
@@ -87,5 +126,6 @@ def _weighted_rows(grid: Grid, terms: int) -> tuple[Tensor, Tensor]:
     depth = KDTree(cells[grid.inner :]).query(cells, distance_upper_bound=reach)[0]
     random = np.random.default_rng(0)
     layer, rest = (random.permutation(np.flatnonzero(part)) for part in (depth < reach, depth >= reach))
-    rows = np.sort(np.concatenate([layer[: 2 * _ROWS_PER_TERM * terms], rest[: _ROWS_PER_TERM * terms // 2]]))
-    return torch.from_numpy(rows), tensor(np.maximum(np.exp(-_DECAY * depth[rows]), _FLOOR))
+    rows = np.sort(np.concatenate([layer[: _ROWS_PER_TERM * terms + 2000], rest[: terms + 500]]))
+    weights = tensor(np.maximum(np.exp(-_DECAY * depth[rows]), _FLOOR))
+    return torch.from_numpy(rows), weights / weights.norm()

@@ -45,11 +45,14 @@ class TensorBasis(Stored):
             values = _row_products(torch.nn.functional.one_hot(piece, pieces), values)
         return values @ series.flatten(0, 1)
 
-    def matrix(self, points: Tensor) -> Tensor:
+    def matrix(self, points: Tensor, derivative: Derivative = ()) -> Tensor:
         """Every function at every point, shape (points, size)."""
-        index = torch.arange(self.size) if self.index is None else self.index
+        index = torch.arange(self.size, device=points.device) if self.index is None else self.index
         factors = torch.unravel_index(index, self.shape)
-        return reduce(torch.mul, (self.table(i, points[:, i])[:, factor] for i, factor in enumerate(factors)))
+        tables = (
+            self.table(axis, t, derivative.count(axis)).T.contiguous() for axis, t in enumerate(points.T)
+        )
+        return reduce(torch.mul, (table[factor] for table, factor in zip(tables, factors, strict=True))).T
 
     def _filled(self, coefficients: Tensor) -> Tensor:
         if self.index is None:
@@ -59,18 +62,30 @@ class TensorBasis(Stored):
 
     def forward(self, coefficients: Tensor, points: Tensor, derivative: Derivative = ()) -> Tensor:
         """Sums with coefficients (batch, size) at scattered points, shape (batch, points)."""
-        if self.index is not None and not derivative and len(coefficients) > _FEW:
-            blocks = points.split(max(BLOCK // 8 // self.size, 128))
-            return torch.cat([coefficients @ self.matrix(block).T for block in blocks], dim=1)
+        many = len(coefficients) > _FEW
+        blocks = points.split(max(BLOCK // 4 // math.prod(self.shape[len(self.shape) // 2 :]), 256))
+        return torch.cat([self.at(block, derivative, many)(coefficients) for block in blocks], dim=1)
+
+    def at(
+        self, points: Tensor, derivative: Derivative = (), many: bool = True
+    ) -> Callable[[Tensor], Tensor]:
+        """The map from coefficients to values at these points, with the points' tables computed once."""
+        if many and self.index is not None:
+            matrix = self.matrix(points, derivative).T
+            return lambda coefficients: coefficients @ matrix
         half = len(self.shape) // 2
-        outer, inner = math.prod(self.shape[:half]), math.prod(self.shape[half:])
-        stacked = self._filled(coefficients).reshape(-1, inner)
-        sums = []
-        for block in points.split(max(BLOCK // max(inner, len(stacked)), 128)):
-            tables = [self.table(i, t, derivative.count(i)) for i, t in enumerate(block.T)]
-            partial = (stacked @ reduce(_row_products, tables[half:]).T).view(len(coefficients), outer, len(block))
-            sums.append((partial * reduce(_row_products, tables[:half]).T.contiguous()).sum(dim=1))
-        return torch.cat(sums, dim=1)
+        tables = [self.table(i, t, derivative.count(i)) for i, t in enumerate(points.T)]
+        outer, inner = (
+            reduce(_row_products, tables[:half]).T.contiguous(),
+            reduce(_row_products, tables[half:]).T,
+        )
+
+        def contract(coefficients: Tensor) -> Tensor:
+            partial = self._filled(coefficients).reshape(-1, len(inner)) @ inner
+            return (partial.view(len(coefficients), *outer.shape) * outer).sum(dim=1)
+
+        rows = max(BLOCK // 2 // max(outer.numel(), 1), 1)
+        return lambda coefficients: torch.cat([contract(block) for block in coefficients.split(rows)])
 
     def _tables(self, grid: Grid) -> list[Tensor]:
         key = ("tables", *grid.shape)

@@ -7,7 +7,7 @@ from .equation import Equation
 from .errors import AccuracyError, InputError, SolveError
 from .expression import Expression, coordinates
 from .family import Family
-from .files import load, read_points
+from .files import load, read_points, write_whole
 from .parser import parse
 from .problem import Problem
 from .sobolev import SobolevBall
@@ -47,4 +47,5 @@ __all__ = [
     "read_points",
     "require_eps",
     "separate",
+    "write_whole",
 ]

@@ -125,6 +125,11 @@ class Domain(Model):
         names = coordinates(self.dimension)
         return self._cutoff([symbol(name) - float(at) for name, at in zip(names, self.origin, strict=True)])
 
+    def same_set(self, other: "Domain") -> bool:
+        """Whether two descriptions are of one domain. A default may be spelt out, and a file may have moved."""
+        keys = (domain.model_dump(exclude={"centre", "path"}) for domain in (self, other))
+        return next(keys) == next(keys) and bool((self.origin == other.origin).all())
+
     def inside(self, points: Array) -> NDArray[np.bool_]:
         """Whether each point is in the open domain."""
         return self._inside(points - self.origin)

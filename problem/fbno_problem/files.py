@@ -1,6 +1,8 @@
-"""Problem files and points files."""
+"""Reading problem files and points files, and writing results."""
 
+import contextlib
 import csv
+import os
 import tomllib
 from os import PathLike
 from pathlib import Path
@@ -30,6 +32,20 @@ def _read(path: Path, limit: int) -> str:
     if "\0" in text:
         raise InputError("is not UTF-8 text; save it with the encoding UTF-8")
     return text
+
+
+def write_whole(file: str | PathLike[str], contents: bytes) -> None:
+    """Replace a file in one step, so that a failure leaves what was there."""
+    path = Path(file)
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft.write_bytes(contents)
+        draft.replace(path)
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+        raise InputError(f"{path}: cannot be written: {error.strerror}") from None
 
 
 def load(file: str | PathLike[str]) -> Problem:

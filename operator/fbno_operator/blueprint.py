@@ -1,0 +1,131 @@
+"""A converged discretisation, and the networks of every depth and rank that can be built on it."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import islice
+
+import numpy as np
+import torch
+
+from fbno_problem import Problem, Progress, polynomial_in
+
+from .expansion import Expansion
+from .green import Green
+from .inputs import Inputs
+from .ladder import Ladder
+from .neural_operator import NeuralOperator
+from .picard import MAX_STEPS, limit, spectral_radius
+from .reaction import Reaction, make_reaction
+from .split import make_split
+from .wavelets import make_frame
+
+# How eps is shared out. The estimate counts the first two twice, and a family's other members need room.
+_PICARD_SHARE, _ALPHA_SHARE = 0.08, 0.05
+_GRID_SHARE, _FAMILY_GRID_SHARE = 0.65, 0.4
+_RANK_RATIO = 1.08  # between the ranks that a search tries
+DICTIONARIES = (200, 800, 2200, 4000)  # how many wavelets the best N are chosen from
+
+
+@dataclass(frozen=True)
+class Chain:
+    """Operators whose frames are nested, by a size that rises with their rank."""
+
+    sizes: Sequence[int]
+    operator: Callable[[int], NeuralOperator]
+
+
+class Blueprint:
+    def __init__(
+        self, problem: Problem, members: Sequence[int], eps: float, split: bool, progress: Progress
+    ) -> None:
+        self.problem, self.eps = problem, eps
+        share = _FAMILY_GRID_SHARE if len(members) < problem.size else _GRID_SHARE
+        self._ladder = Ladder(problem, Inputs.of_members(problem, members), share * eps, split, progress)
+        self.rung = self._ladder.climb()
+        self.members = [
+            member for member, good in zip(members, self.rung.limit.converged, strict=True) if good
+        ]
+        self._reaction = self._approximate_alpha()
+        self._steps = self._fewest_steps()
+
+    def _approximate_alpha(self) -> Reaction:
+        rung, picard = self.rung, self.rung.picard
+        u = rung.limit.u[rung.limit.converged]
+        nodes = rung.green.grid.nodes
+        points = self._ladder.geometry.box.physical(nodes[:: len(nodes) // 2000 + 1])
+        if polynomial_in(self.problem.alpha, "u") is not None:
+            return make_reaction(self.problem.alpha, points, u.min().item(), u.max().item(), 0.0)
+        # The network starts from the middle of the range, and its first step may leave the solutions' range.
+        middle = torch.full_like(u, (u.min() + u.max()).item() / 2)
+        first = picard.w_g + picard.damping * picard.green(picard.alpha(middle) + picard.forcing)
+        low, high = torch.cat([u, first]).aminmax()
+        contraction = spectral_radius(picard.green, picard.alpha, u, picard.damping).max().clamp(max=0.99)
+        exit_time = rung.green(torch.ones_like(u[:1])).max()
+        tolerance = (
+            _ALPHA_SHARE * self.eps * (1 - contraction) * u.square().mean(dim=1).sqrt().min() / exit_time
+        )
+        return make_reaction(self.problem.alpha, points, low.item(), high.item(), tolerance.item())
+
+    def _fewest_steps(self) -> int:
+        operator = self._assemble(self.rung.green, self._reaction, steps=self.rung.limit.steps)
+        f0, g = operator.sample(Inputs.of_members(self.problem, self.members))
+        picard = operator.picard(f0, operator.green.extend(g))
+        tolerance = _PICARD_SHARE * self.eps
+        end = limit(picard, 0.2 * tolerance, start=self.rung.limit.source[self.rung.limit.converged]).u
+        for step, (u, _) in enumerate(islice(picard.iterates(picard.forcing * picard.damping), MAX_STEPS), 1):
+            if not ((u - end).norm(dim=1) > max(tolerance, 1e-14) * end.norm(dim=1)).any():
+                return step
+        return MAX_STEPS
+
+    def _assemble(self, green: Green, reaction: Reaction, steps: int = 0, lifting: int = 1) -> NeuralOperator:
+        return NeuralOperator(
+            problem=self.problem,
+            eps=self.eps,
+            error_estimate=self.rung.error,
+            box=self._ladder.geometry.box,
+            green=green,
+            checker=self.rung.checker,
+            reaction=reaction,
+            steps=steps or self._steps,
+            damping=self.rung.limit.damping,
+            lifting=lifting,
+        )
+
+    def converged(self) -> NeuralOperator:
+        """The operator with the whole harmonic frame."""
+        return self._assemble(self.rung.green, self._reaction)
+
+    def harmonic_chains(self) -> list[Callable[[], Chain]]:
+        """For no polynomial block and then for each even degree, the operators by the rank of Psi."""
+        green, ladder = self.rung.green, self._ladder
+        split = green.volume.split
+        highest = -1 if split is None else split.sources.shape[0] - 1
+
+        def chain(degree: int) -> Chain:
+            block = None if degree < 0 else make_split(ladder.geometry, green.grid, degree, ladder.tolerance)
+            base, modes = (
+                green.replace(volume=green.volume.replace(split=block)),
+                green.harmonics.smoothest_first(),
+            )
+            return Chain(
+                [0, *_ranks(len(modes))],
+                lambda n: self._assemble(base.replace(modes=modes[:n]), self._reaction),
+            )
+
+        degrees = sorted({-1, *range(0, highest, 2), highest})
+        return [cache(lambda degree=degree: chain(degree)) for degree in degrees]
+
+    def wavelet_chain(self, dictionary: int, order: int, lifting: int) -> Chain:
+        """The `paper` operators by their rank."""
+        frame = make_frame(self.problem.dimension, dictionary, order, lifting)
+        expansion = Expansion(self._ladder.geometry, self.rung, self.problem.alpha, self._reaction, frame)
+        return Chain(
+            _ranks(expansion.size), lambda n: self._assemble(*expansion.truncated(n), lifting=lifting)
+        )
+
+
+def _ranks(largest: int) -> list[int]:
+    count = math.ceil(math.log(largest) / math.log(_RANK_RATIO)) + 1
+    return sorted({*np.geomspace(1, largest, count).round().astype(int).tolist()})

@@ -1,0 +1,95 @@
+"""Choose grid, rank and depth for eps, from the problem alone."""
+
+import itertools
+from bisect import bisect_left
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+import torch
+
+from fbno_problem import DEFAULT_EPS, AccuracyError, InputError, Problem, Progress, require_eps
+
+from .blueprint import DICTIONARIES, Blueprint
+from .neural_operator import NeuralOperator
+from .wavelets import DEFAULT_ORDER, require_frame
+
+BUILDS = ("adapted", "paper")
+_RANDOM_SAMPLES, _CORNERS, _SEARCHED = 8, 16, 1024
+_FAMILY_ROOM = 0.6  # a rank is chosen to meet this share of eps on the samples, for the other members' sake
+
+
+def sample_members(problem: Problem) -> list[int]:
+    """The members that an operator is built from: the first few, and those nearest the ranges' corners."""
+    ranges = problem.family.parameters if problem.family else {}
+    if problem.size <= _RANDOM_SAMPLES + _CORNERS or not ranges:
+        return list(range(min(problem.size, _RANDOM_SAMPLES + _CORNERS)))
+    values = problem.parameters(range(min(problem.size, _SEARCHED)))
+    scaled = (values - values.mean(axis=0)) / (np.ptp(values, axis=0) + 1e-300)
+    if 2 ** len(ranges) <= _CORNERS:
+        corners = np.array(list(itertools.product((-1, 1), repeat=len(ranges))))
+    else:
+        corners = np.random.default_rng(0).choice((-1, 1), (_CORNERS, len(ranges)))
+    return sorted({*range(_RANDOM_SAMPLES), *(scaled @ corners.T).argmax(axis=0).tolist()})
+
+
+def build(
+    problem: Problem,
+    eps: float = DEFAULT_EPS,
+    build: str = "adapted",
+    *,
+    members: Sequence[int] | None = None,
+    order: int = DEFAULT_ORDER,
+    lifting: int = 1,
+    progress: Progress | None = None,
+) -> NeuralOperator:
+    """Construct the operator that meets `eps` for the problem's data, or for a sample of its family.
+
+    `members` names that sample; those for which Picard diverges are left out. `order` and `lifting` choose
+    the `paper` build's wavelets. Raises SolveError if no member has a solution that Picard reaches, and
+    AccuracyError if eps is out of reach.
+    """
+    require_eps(eps)
+    require_frame(order, lifting)
+    if build not in BUILDS:
+        raise InputError(f"build = {build!r}: must be one of {', '.join(BUILDS)}")
+    if build == "adapted" and (order, lifting) != (DEFAULT_ORDER, 1):
+        raise InputError("the wavelets' order and lifting belong to the paper build; ask for that build")
+    members, progress = sample_members(problem) if members is None else members, progress or (lambda _: None)
+    with torch.no_grad():
+        blueprint = Blueprint(problem, members, eps, build == "adapted", progress)
+        operator = blueprint.converged()
+        error, obstacle = _estimate(operator, blueprint), blueprint.rung.obstacle
+        if build == "paper" and error <= eps:
+            operator, error = _least_wavelets(blueprint, order, lifting, progress)
+            obstacle = f"the limit of {operator.rank} wavelets"
+    if not error <= eps:
+        obstacle = obstacle or "the polynomial that stands for alpha, or the depth"
+        hint = (
+            " It suits data that vanish at the boundary; try the adapted build." if build == "paper" else ""
+        )
+        raise AccuracyError(
+            f"eps = {eps:g} is out of reach for the {build} build: it gets to {error:.1e}, and is then "
+            f"stopped by {obstacle}.{hint}"
+        )
+    return operator.replace(error_estimate=error)
+
+
+def _estimate(operator: NeuralOperator, blueprint: Blueprint) -> float:
+    return float(operator.solve_members(blueprint.problem, blueprint.members).error_estimate.max())
+
+
+def _least_wavelets(
+    blueprint: Blueprint, order: int, lifting: int, progress: Progress
+) -> tuple[NeuralOperator, float]:
+    target = blueprint.eps * (_FAMILY_ROOM if len(blueprint.members) < blueprint.problem.size else 1)
+    for dictionary in DICTIONARIES:
+        chain = blueprint.wavelet_chain(dictionary, order, lifting)
+        error = cache(lambda rank, chain=chain: _estimate(chain.operator(rank), blueprint))
+        progress(
+            f"operator: the best {chain.sizes[-1]} of {dictionary} wavelets give {error(chain.sizes[-1]):.1e}"
+        )
+        if error(chain.sizes[-1]) <= target:
+            break
+    rank = chain.sizes[bisect_left(chain.sizes[:-1], True, key=lambda rank: error(rank) <= target)]
+    return chain.operator(rank), error(rank)

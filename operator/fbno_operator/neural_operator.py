@@ -1,0 +1,263 @@
+"""The constructed operator, as a torch module: from (f0, g) to u."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from fbno_problem import InputError, Problem
+
+from .box import Box
+from .checker import Checker, Samples
+from .construction import bias_terms, picard_layers
+from .green import Field, Green
+from .inputs import Function, Inputs, Parameters
+from .network import CNO
+from .picard import Picard, spectral_radius
+from .reaction import Pointwise, Reaction, exact, horner
+from .solutions import Solutions
+from .stored import Stored
+
+_BATCH_ENTRIES = 2 * 10**7  # a family is solved in batches whose samples take this many numbers
+
+
+class NeuralOperator(Stored):
+    """Gamma(f0, S_gamma(g)) for one domain, gamma and alpha. `build` makes one.
+
+    f0 and g are each a number, an expression, a callable from points (count, d) to values, values at
+    `source_points` or `boundary_points`, or a list of these. Values have the shape (count,) or
+    (members, count). `parameters` gives the expressions' symbols a value for each member. `alpha`, if
+    given, replaces the problem's alpha by the polynomial with these coefficients of 1, u, u^2, ...
+    """
+
+    problem: Problem
+    eps: float
+    error_estimate: float
+    """The largest among the members that it was built from."""
+    box: Box
+    green: Green
+    checker: Checker
+    reaction: Reaction
+    steps: int
+    damping: float
+    lifting: int
+
+    def forward(
+        self,
+        f0: Function,
+        g: Function,
+        points: ArrayLike,
+        order: int = 0,
+        *,
+        alpha: Sequence[Function] | None = None,
+        parameters: Parameters | None = None,
+        check: bool = True,
+    ) -> Tensor:
+        """u, its gradient or its Hessian, shape (members, points) and then one d for each order.
+
+        `points` is (count, d), or (members, count, d) for each member's own. A member whose estimated
+        error is above `eps` raises AccuracyError; `check=False` skips that work and that protection.
+        """
+        solutions = self.solve(f0, g, alpha=alpha, parameters=parameters, check=check)
+        if check:
+            solutions.require_accurate()
+        return solutions(points, order)
+
+    def solve(
+        self,
+        f0: Function,
+        g: Function,
+        *,
+        alpha: Sequence[Function] | None = None,
+        parameters: Parameters | None = None,
+        check: bool = True,
+    ) -> Solutions:
+        """The solutions as functions, each with its error estimate. A bad member is flagged, not raised."""
+        return self._solve(Inputs(self.problem, f0, g, alpha, parameters), check)
+
+    def solve_members(self, problem: Problem, members: Sequence[int], check: bool = True) -> Solutions:
+        """The same for members of a problem with this operator's domain, gamma and alpha."""
+        self.require_same_equation(problem)
+        size = max(_BATCH_ENTRIES // len(self._source_points(check)), 1)
+        batches = [members[start : start + size] for start in range(0, len(members), size)]
+        return Solutions.join([self._solve(Inputs.of_members(problem, batch), check) for batch in batches])
+
+    def require_same_equation(self, problem: Problem) -> None:
+        own = self.problem
+        for name, same in (
+            ("domain", own.domain.same_set(problem.domain)),
+            ("gamma", own.gamma.tolist() == problem.gamma.tolist()),
+            ("alpha", own.alpha is problem.alpha),
+        ):
+            if not same:
+                raise InputError(f"the operator was built for another {name}; build one for this problem")
+
+    @property
+    def source_points(self) -> Tensor:
+        """Where a tensor gives f0: the grid's nodes, then the points that the error estimate reads."""
+        return self._source_points(True).clone()
+
+    @property
+    def boundary_points(self) -> Tensor:
+        """Where a tensor gives g."""
+        return self._boundary_points(True).clone()
+
+    def _source_points(self, check: bool) -> Tensor:
+        points = self.derived(
+            "source", lambda: self.box.physical(torch.cat(self.checker.source_points(self.green)))
+        )
+        return points if check else points[: len(self.green.grid.nodes)]
+
+    def _boundary_points(self, check: bool) -> Tensor:
+        points = self.derived(
+            "boundary", lambda: self.box.physical(torch.cat(self.checker.boundary_points(self.green)))
+        )
+        return points if check else points[: len(self.green.harmonics.points)]
+
+    @property
+    def coefficients(self) -> Tensor:
+        """The network's c_h at the nodes."""
+        nodes = self.green.grid.nodes
+        return self.derived("c", lambda: self.reaction.coefficients(self.problem.alpha, self.box, nodes))
+
+    def sample(self, inputs: Inputs, check: bool = False) -> list[Tensor]:
+        """f0, g and any coefficients of alpha at this operator's points, a row for each member."""
+        sources, offered = self._source_points(check), len(self._source_points(True))
+        return inputs.batched(
+            inputs.sample("f0", inputs.f0, sources, offered),
+            inputs.sample("g", inputs.g, self._boundary_points(check), len(self._boundary_points(True))),
+            *(inputs.sample("a coefficient of alpha", a, sources, offered) for a in inputs.alpha or ()),
+        )
+
+    def picard(self, f0: Tensor, w_g: Field, monomials: Sequence[Tensor] = ()) -> Picard:
+        """The network's step for these data."""
+        green, nodes = self.green, len(self.green.grid.nodes)
+        if monomials:
+            constant, varying = (
+                monomials[0][:, :nodes],
+                horner([None, *(a[:, :nodes] for a in monomials[1:])]),
+            )
+        else:
+            constant, varying = self.coefficients[0], self.reaction.pointwise(self.coefficients)
+        apply = green.for_uses(len(f0) * self.steps)
+        return Picard(apply, varying, constant - f0[:, :nodes], green.on(w_g, green.grid), self.damping)
+
+    def _solve(self, inputs: Inputs, check: bool) -> Solutions:
+        green = self.green
+        f0, g, *monomials = self.sample(inputs, check)
+        w_g = green.extend(g[:, : len(green.harmonics.points)])
+        picard = self.picard(f0, w_g, monomials)
+        field = green.field(picard.source(self.steps)).plus(w_g)
+        if not check:
+            unknown = f0.new_full((len(f0),), math.nan)
+            return Solutions(self, field, unknown, lambda: unknown)
+
+        def alpha(part: slice) -> Pointwise:
+            if monomials:
+                return horner([a[:, part].detach() for a in monomials])
+            return exact(self.problem.alpha, self._source_points(True)[part])
+
+        fixed = field.map(Tensor.detach)
+        with torch.no_grad():
+            estimate = self.checker.estimate(green, picard.green, fixed, Samples(f0, g, alpha), self.damping)
+        return Solutions(
+            self, field, estimate.total, self._contraction(fixed, alpha(slice(len(green.grid.nodes))))
+        )
+
+    def _contraction(self, field: Field, alpha: Pointwise) -> Callable[[], Tensor]:
+        def measure() -> Tensor:
+            u = self.green.on(field, self.green.grid)
+            return spectral_radius(self.green.for_uses(len(u) * self.steps), alpha, u)
+
+        return measure
+
+    def network(self) -> CNO:
+        """The layers of Definition 3 that this operator evaluates in fast form, with their weights."""
+        layers = picard_layers(self.reaction, self.steps, self.damping)
+        network = CNO(self.green, layers)
+        network.layers.to(self.green.grid.nodes)
+        return network
+
+    def layer_by_layer(
+        self,
+        f0: Function,
+        g: Function,
+        points: ArrayLike,
+        *,
+        parameters: Parameters | None = None,
+        network: CNO | None = None,
+    ) -> Tensor:
+        """u from the layers themselves, unit by unit: those of `network()`, unless others are given."""
+        inputs, t = Inputs(self.problem, f0, g, None, parameters), self.to_box(points)
+        network = self.network() if network is None else network
+        green, everywhere = network.green, torch.cat([self.green.grid.nodes, t])
+        source, boundary = inputs.batched(
+            inputs.sample("f0", inputs.f0, self.box.physical(everywhere), 0),
+            inputs.sample("g", inputs.g, self._boundary_points(False), 0),
+        )
+        w_g = green.extend(boundary)
+        coefficients = self.reaction.coefficients(self.problem.alpha, self.box, everywhere)
+        biases = torch.cat([torch.ones_like(coefficients[:1]), coefficients[bias_terms(self.reaction)]])
+        u: Tensor = network(
+            source, torch.cat([green.on(w_g, green.grid), green.at(w_g, t)], dim=1), biases, t
+        )
+        return u
+
+    def to_box(self, points: ArrayLike) -> Tensor:
+        """Points of the closed domain, in the box's coordinates."""
+        plain = points.detach().cpu().double() if isinstance(points, Tensor) else points
+        checked = self.problem.domain.require_inside(plain)
+        given = points if isinstance(points, Tensor) else torch.tensor(checked)
+        t: Tensor = self.box(given.to(self.box.centre.device))
+        return t
+
+    @property
+    def build(self) -> str:
+        return "adapted" if self.green.wavelets is None else "paper"
+
+    @property
+    def ranks(self) -> dict[str, int]:
+        """The frame functions in each part. In the `paper` build, Psi and the biases share theirs."""
+        green, split = self.green, self.green.volume.split
+        if green.wavelets is not None:
+            return {"psi": green.wavelets.frame.size, "polynomial": 0, "bias": 0}
+        return {
+            "psi": green.harmonics.poles.size if green.modes is None else len(green.modes),
+            "polynomial": 0 if split is None else split.sources.size,
+            "bias": 1 + len(bias_terms(self.reaction)),
+        }
+
+    @property
+    def rank(self) -> int:
+        return sum(self.ranks.values())
+
+    @property
+    def details(self) -> dict[str, Any]:
+        """The network's size, read from its layers, and the discretisation under it."""
+        return dict(self.derived("details", self._details))
+
+    def _details(self) -> dict[str, Any]:
+        network, ranks, expansion = self.network(), self.ranks, self.reaction.expansion
+        # The kernel's c_nm and the biases' expansions are the same in every layer, and count once.
+        shared = ranks["psi"] ** 2 + ranks["polynomial"] ** 2
+        shared += 0 if expansion is None else expansion[bias_terms(self.reaction)].numel()
+        return {
+            "build": self.build,
+            "depth": network.depth,
+            "width": network.width,
+            "rank": self.rank,
+            "parameters": shared + sum(weights.numel() for weights in network.layers.parameters()),
+            "lifting": self.lifting,
+            "ranks": ranks,
+            "picard_steps": self.steps,
+            "damping": self.damping,
+            "alpha_degree": self.reaction.degree,
+            "nodes": len(self.green.grid.nodes),
+            "s_gamma_rank": self.green.harmonics.poles.size,
+        }
+
+    def extra_repr(self) -> str:
+        return f"{self.problem.domain.shape}, build={self.build}, eps={self.eps:g}, rank={self.rank}, steps={self.steps}"

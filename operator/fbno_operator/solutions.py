@@ -1,0 +1,129 @@
+"""A batch of the operator's outputs, as functions on the closed domain."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor
+
+from fbno_problem import AccuracyError, Array, InputError, SolveError
+
+from .green import Field
+
+if TYPE_CHECKING:
+    from .neural_operator import NeuralOperator
+
+# A member with a larger estimate has no correct digit, or Picard diverged for it. Its values are NaN.
+_MEANINGLESS = 1.0
+
+
+class Solutions:
+    """Call it for tensors with autograd, or use `evaluate` for arrays."""
+
+    def __init__(
+        self, operator: NeuralOperator, field: Field, estimate: Tensor, contraction: Callable[[], Tensor]
+    ) -> None:
+        self.operator, self.field, self._estimate, self._contraction = operator, field, estimate, contraction
+
+    @classmethod
+    def join(cls, batches: Sequence[Solutions]) -> Solutions:
+        if not batches:
+            raise InputError("no members were given")
+        parts = zip(*(batch.field for batch in batches), strict=True)
+        field = Field(*(None if part[0] is None else torch.cat(part) for part in parts))
+        measures = [batch._contraction for batch in batches]
+        estimate = torch.cat([batch._estimate for batch in batches])
+        return cls(
+            batches[0].operator, field, estimate, lambda: torch.cat([measure() for measure in measures])
+        )
+
+    def __len__(self) -> int:
+        return len(self._estimate)
+
+    @property
+    def error_estimate(self) -> Array:
+        """Of the relative L2 error. Infinite where Picard diverges, and NaN if checking was off."""
+        return _array(self._estimate)
+
+    @property
+    def ok(self) -> NDArray[np.bool_]:
+        """Whether each member meets the operator's eps."""
+        return self.error_estimate <= self.operator.eps
+
+    @property
+    def picard_steps(self) -> NDArray[np.int64]:
+        return np.full(len(self), self.operator.steps)
+
+    @cached_property
+    def contraction(self) -> Array:
+        """The spectral radius of the plain Picard step. Above 1, it is damping that makes the steps converge."""
+        with torch.no_grad():
+            return _array(self._contraction())
+
+    @property
+    def details(self) -> dict[str, Any]:
+        return self.operator.details
+
+    def require_accurate(self) -> None:
+        failed = np.flatnonzero(~self.ok)
+        if not len(failed):
+            return
+        worst, eps = self.error_estimate[failed].max(), self.operator.eps
+        which = (
+            "these inputs"
+            if len(self) == 1
+            else f"{len(failed)} of {len(self)} inputs (rows {failed[:8].tolist()})"
+        )
+        if worst > _MEANINGLESS:
+            raise SolveError(
+                f"the operator has no answer for {which}: they are not finite, far from what it was built for, "
+                "or Picard's iteration does not contract for them"
+            )
+        raise AccuracyError(
+            f"the operator misses eps = {eps:g} for {which}, with an estimated error of {worst:.1e}. "
+            "Build it from a problem whose family includes data like these"
+        )
+
+    def __call__(self, points: ArrayLike, order: int = 0) -> Tensor:
+        """u, its gradient or its Hessian at points (count, d), or at (members, count, d) for each one's own."""
+        if order not in (0, 1, 2):
+            raise InputError(f"order = {order}: must be 0 for u, 1 for its gradient or 2 for its Hessian")
+        t = torch.atleast_2d(self.operator.to_box(points))
+        if t.ndim == 2:
+            values = self._derivatives(self.field, t, order)
+        elif t.ndim == 3 and len(t) == len(self):
+            rows = (self.field.map(lambda part, i=i: part[i : i + 1]) for i in range(len(t)))  # type: ignore[misc]
+            values = torch.cat([self._derivatives(row, own, order) for row, own in zip(rows, t, strict=True)])
+        else:
+            raise InputError(
+                f"points have the shape {tuple(t.shape)}, but need (count, d) or ({len(self)}, count, d)"
+            )
+        lost = self._estimate > _MEANINGLESS
+        return values.masked_fill(lost.view(-1, *[1] * (order + 1)), torch.nan) if lost.any() else values
+
+    def _derivatives(self, field: Field, t: Tensor, order: int) -> Tensor:
+        green, matrix = self.operator.green, self.operator.box.matrix
+        if order == 0:
+            return green.at(field, t)
+        d = len(matrix)
+        distinct = {
+            axes: green.at(field, t, axes)
+            for axes in itertools.combinations_with_replacement(range(d), order)
+        }
+        ordered = [distinct[tuple(sorted(axes))] for axes in itertools.product(range(d), repeat=order)]
+        values = torch.stack(ordered, dim=-1).unflatten(-1, (d,) * order) @ matrix
+        return values if order == 1 else matrix.T @ values
+
+    def evaluate(self, points: ArrayLike, order: int = 0) -> Array:
+        with torch.no_grad():
+            return _array(self(points, order))
+
+
+def _array(values: Tensor) -> Array:
+    return values.detach().cpu().double().numpy()

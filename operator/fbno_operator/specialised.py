@@ -1,0 +1,205 @@
+"""The fastest form: one family, from its parameters to u at fixed points.
+
+A family's sources lie near a space of small dimension. The network's own iterates for some hundred drawn
+members give a basis of it, and its values at as many well-chosen nodes fix a source. So every step runs on
+those nodes alone. Each member's misfit at some further nodes and its last increment are compared with
+those of held-out members, and a member that stands out goes through the whole operator instead.
+"""
+
+from bisect import bisect_left
+from collections.abc import Callable
+from functools import cache
+from itertools import islice
+
+import numpy as np
+import scipy.linalg
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from fbno_problem import InputError, Problem, Progress
+
+from .green import Field
+from .inputs import Inputs
+from .neural_operator import NeuralOperator
+from .picard import Picard
+from .stored import Stored
+
+_SHARE = 0.15  # of eps, by which this form may differ from the network on held-out members
+_DRAWS = (256, 768, 2048)  # members drawn for the basis, until it is well short of their number
+_HELD_OUT, _FULLY_CHECKED = 128, 32
+_OVERSAMPLING = 1.2  # nodes for each basis function; the surplus steadies the fit and shows its misfit
+_OUTLIER = 3.0  # times the largest indicator of a held-out member
+_BATCH = 256  # members whose arrays stay in cache
+
+
+class Interpolation(Stored):
+    """Functions of a family, from their values at a few points."""
+
+    points: Tensor
+    to_nodes: Tensor
+    """From those values to their part of u at the chosen nodes."""
+    to_outputs: Tensor
+    misfit: Tensor
+    """From those values to what the basis cannot fit of them."""
+
+
+class Specialised(Stored):
+    """`specialise` makes one. Call it with rows of `problem.parameters(members)`."""
+
+    operator: NeuralOperator
+    outputs: Tensor
+    source: Interpolation | None
+    """None if the family has no small basis. Every member then goes through the whole operator."""
+    boundary: Interpolation | None
+    coefficients: Tensor | None
+    limits: Tensor | None
+
+    def forward(self, parameters: ArrayLike) -> Tensor:
+        """u with the shape (members, points). Raises as the operator does for a member that it cannot solve."""
+        problem = self.operator.problem
+        values = torch.atleast_2d(torch.as_tensor(parameters, dtype=torch.float64))
+        if values.ndim != 2 or values.shape[1] != len(problem.parameter_names):
+            raise InputError(
+                f"each row needs a value for each of the parameters {', '.join(problem.parameter_names)}"
+            )
+        u = self.outputs.new_empty(len(values), len(self.outputs))
+        usual = torch.zeros(len(values), dtype=torch.bool, device=u.device)
+        if self.limits is not None:
+            for start in range(0, len(values), _BATCH):
+                rows = slice(start, start + _BATCH)
+                u[rows], indicators = self.reduced(values[rows])
+                usual[rows] = (indicators <= self.limits).all(dim=1)
+        for others in torch.nonzero(~usual)[:, 0].split(_BATCH) if not usual.all() else ():
+            named = Inputs.named(problem, values[others])
+            u[others] = self.operator(problem.f0, problem.g, self.outputs, parameters=named)
+        return u
+
+    def reduced(self, parameters: Tensor) -> tuple[Tensor, Tensor]:
+        """u, and three indicators of how unusual each member is."""
+        operator, source, boundary = self.operator, self.source, self.boundary
+        assert source and boundary and self.coefficients is not None
+        problem = operator.problem
+        inputs = Inputs(problem, problem.f0, problem.g, None, Inputs.named(problem, parameters))
+        f0, g = inputs.batched(
+            inputs.sample("f0", problem.f0, source.points, 0),
+            inputs.sample("g", problem.g, boundary.points, 0),
+        )
+        alpha, forcing = operator.reaction.pointwise(self.coefficients), self.coefficients[0] - f0
+        picard = Picard(
+            lambda s: s @ source.to_nodes, alpha, forcing, g @ boundary.to_nodes, operator.damping
+        )
+        last = before = forcing * operator.damping
+        for _, following in islice(picard.iterates(last), operator.steps - 1):
+            before, last = last, following
+        u = torch.addmm(g @ boundary.to_outputs, last, source.to_outputs)
+        signs = last @ source.misfit, g @ boundary.misfit, last - before, u
+        *sizes, scale = (torch.linalg.vector_norm(sign, dim=1) for sign in signs)
+        return u, torch.stack(sizes, dim=1) / scale[:, None]
+
+
+def specialise(operator: NeuralOperator, points: ArrayLike, progress: Progress | None = None) -> Specialised:
+    problem = operator.problem
+    if problem.family is None:
+        raise InputError("only an operator that was built from a family can be specialised to it")
+    outputs = operator.box.physical(torch.atleast_2d(operator.to_box(points)).detach())
+    plain = Specialised(
+        operator=operator, outputs=outputs, source=None, boundary=None, coefficients=None, limits=None
+    )
+    # Other draws than the family's own members, which so remain a fair test.
+    family = problem.family.model_copy(
+        update={"seed": problem.family.seed + 1, "size": _HELD_OUT + _DRAWS[-1]}
+    )
+    drawn = problem.replace(family=family)
+    with torch.no_grad():
+        if not operator.solve_members(drawn, range(_FULLY_CHECKED)).ok.all():
+            return plain
+        for draws in _DRAWS:
+            if progress:
+                progress(f"operator: seeking a small basis for the family in {draws} members")
+            if (found := _search(plain, drawn, draws)) is not None:
+                return found
+    return plain
+
+
+def _search(plain: Specialised, drawn: Problem, draws: int) -> Specialised | None:
+    """The least basis that keeps to the network on the held-out members."""
+    operator, green = plain.operator, plain.operator.green
+    held_out = torch.from_numpy(drawn.parameters(range(_HELD_OUT)))
+    # At the outputs and all over the domain, so that a few outputs cannot flatter a basis.
+    probe = torch.cat([operator.box(plain.outputs), operator.checker.samples])
+    truth = green.at(operator.solve_members(drawn, range(_HELD_OUT), check=False).field, probe)
+    source, boundary = _bases(operator, Inputs.of_members(drawn, range(_HELD_OUT, _HELD_OUT + draws)), probe)
+
+    @cache
+    def trial(tolerance: float) -> Specialised | None:
+        nodes = source.points(tolerance)
+        parts = {
+            "source": source.interpolation(tolerance, nodes),
+            "boundary": boundary.interpolation(tolerance, nodes),
+        }
+        candidate = plain.replace(**parts, coefficients=operator.coefficients[:, nodes])
+        u = candidate.reduced(held_out)[0]
+        if not ((u - truth).norm(dim=1) <= _SHARE * operator.eps * truth.norm(dim=1)).all():
+            return None
+        count = len(plain.outputs)
+        candidate = candidate.replace(
+            **{k: p.replace(to_outputs=p.to_outputs[:, :count]) for k, p in parts.items()}
+        )
+        return candidate.replace(limits=_OUTLIER * candidate.reduced(held_out)[1].amax(dim=0))
+
+    tolerances = [t for t in operator.eps * np.geomspace(1e3, 1e-3, 25) if source.rank(t) <= 0.7 * draws]
+    if not tolerances or trial(tolerances[-1]) is None:
+        return None
+    return trial(tolerances[bisect_left(tolerances[:-1], True, key=lambda t: trial(t) is not None)])
+
+
+class _Basis:
+    """The principal directions of some snapshots, and the part of u that each of them makes."""
+
+    def __init__(
+        self, snapshots: Tensor, points: Tensor, response: Callable[[Tensor], tuple[Tensor, Tensor]]
+    ) -> None:
+        _, sizes, directions = torch.linalg.svd(snapshots, full_matrices=False)
+        self._sizes, self._points = sizes / sizes[0].clamp(min=1e-300), points
+        self._directions = directions[: self.rank(1e-13)]
+        self._on_nodes, self._on_outputs = response(self._directions)
+
+    def rank(self, tolerance: float) -> int:
+        return max(int((self._sizes > max(tolerance, 1e-13)).sum()), 1)
+
+    def points(self, tolerance: float) -> Tensor:
+        """Where the leading directions, and a few more, are told apart best: the pivots of a QR factorisation."""
+        count = min(round(_OVERSAMPLING * self.rank(tolerance)) + 2, len(self._points))
+        return torch.from_numpy(
+            scipy.linalg.qr(self._directions[:count].cpu(), mode="r", pivoting=True)[1][:count]
+        ).long()
+
+    def interpolation(self, tolerance: float, nodes: Tensor) -> Interpolation:
+        rank, chosen = self.rank(tolerance), self.points(tolerance)
+        q, r = torch.linalg.qr(self._directions[:rank, chosen].T, mode="complete")
+        fit = torch.linalg.solve_triangular(r[:rank], q[:, :rank].T, upper=True).T
+        return Interpolation(
+            points=self._points[chosen],
+            to_nodes=fit @ self._on_nodes[:rank, nodes],
+            to_outputs=fit @ self._on_outputs[:rank],
+            misfit=q[:, rank:],
+        )
+
+
+def _bases(operator: NeuralOperator, inputs: Inputs, outputs: Tensor) -> tuple[_Basis, _Basis]:
+    green = operator.green
+    f0, g = operator.sample(inputs)
+    picard = operator.picard(f0, green.extend(g))
+    # The last sources suffice: an earlier step's misfit is damped by the later steps.
+    sources = picard.source(operator.steps)
+    scales = (picard.w_g + picard.green(sources)).norm(dim=1, keepdim=True).clamp(min=1e-300)
+
+    def values(field: Field) -> tuple[Tensor, Tensor]:
+        return green.on(field, green.grid), green.at(field, outputs)
+
+    nodes, boundary = (operator.box.physical(t) for t in (green.grid.nodes, green.harmonics.points))
+    return (
+        _Basis(sources / scales, nodes, lambda s: (picard.green(s), green.at(green.field(s), outputs))),
+        _Basis(g / scales, boundary, lambda g: values(green.extend(g))),
+    )
