@@ -15,6 +15,8 @@ from .models import Model
 # The cell size grows by at most this for each unit of distance, which keeps cells well shaped.
 GRADING = 0.7
 CELLS_PER_TURN = 8
+# gmsh leaves inner edges half as long again as it is asked to, and they then carry all the error.
+VOLUME_FACTOR = 0.65
 # Curving may shrink det J to this share of the straight cell's. Below it, accuracy suffers.
 LEAST_QUALITY = 0.2
 REPAIRS = 12
@@ -92,9 +94,12 @@ def _run_gmsh(model: Model, sizes: Sizes) -> Generated:
         "Mesh.OptimizeNetgen": 1,
         "Mesh.Smoothing": 5,
     }
+
+    def size_at(dimension: int, _: int, x: float, y: float, z: float, size: float) -> float:
+        return min(size, sizes.at((x, y, z))) * (VOLUME_FACTOR if dimension == 3 else 1)
+
     with model.open(options) as gmsh:
-        if len(sizes.values):
-            gmsh.model.mesh.setSizeCallback(lambda _, __, x, y, z, size: min(size, sizes.at((x, y, z))))
+        gmsh.model.mesh.setSizeCallback(size_at)
         try:
             gmsh.model.mesh.generate(model.dimension)
         except Exception as error:  # gmsh raises no narrower class

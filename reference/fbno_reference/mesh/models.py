@@ -26,7 +26,7 @@ NEGLIGIBLE_LENGTH = 1e-3
 class Model:
     """A shape that gmsh builds as it is, in mesh coordinates."""
 
-    coarsest = 0.8
+    coarsest = 0.6
     """The largest useful cell size. gmsh makes cells smaller where the boundary is more curved."""
 
     def __init__(self, domain: Domain) -> None:
@@ -36,10 +36,14 @@ class Model:
 
     @contextmanager
     def open(self, options: dict[str, float]) -> Iterator[Any]:
-        with gmsh_session(options) as gmsh:
-            self.build(gmsh.model.occ)
-            gmsh.model.occ.removeAllDuplicates()
-            gmsh.model.occ.synchronize()
+        # Pieces are fused without merging their faces: seams stay on the boundary, and only there.
+        with gmsh_session({"Geometry.OCCUnionUnify": 0, **options}) as gmsh:
+            occ = gmsh.model.occ
+            self.build(occ)
+            first, *others = occ.getEntities(self.dimension)
+            if others:
+                occ.fuse([first], others)
+            occ.synchronize()
             yield gmsh
 
     def build(self, occ: Any) -> None:
@@ -74,11 +78,14 @@ class Model:
 
 
 class RadialModel(Model):
-    """The unit ball in orthants, so that cells end where a superellipsoid is not smooth."""
+    """The unit ball. For a rough shape it has seams on the coordinate planes, where the roughness is."""
 
     domain: Ball | Ellipsoid | Superellipsoid | Star
 
     def build(self, occ: Any) -> None:
+        if self.domain.regularity == "smooth":
+            occ.intersect(self.ball(occ, 1), self.slab(occ))
+            return
         for low in product([0.0, -FAR], repeat=self.dimension):
             if not (self.frame.axial and low[0] < 0):
                 occ.intersect(self.ball(occ, 1), self.box(occ, np.array(low), np.array(low) + FAR))

@@ -24,7 +24,11 @@ def _power(base: Any, exponent: Any) -> Any:
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{f: getattr(np, f) for f in ("sin", "cos", "tan", "exp", "log", "sqrt", "sinh", "cosh", "tanh")},
-    "abs": np.abs, "sign": np.sign, "min": np.minimum, "max": np.maximum, "pow": _power,
+    "abs": np.abs,
+    "sign": np.sign,
+    "min": np.minimum,
+    "max": np.maximum,
+    "pow": _power,
 }
 
 

@@ -1,6 +1,9 @@
 """The mesh, the space and the stiffness matrix in DOLFINx."""
 
+import re
+import zlib
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import basix.ufl
@@ -17,6 +20,9 @@ from ..arrays import Floats, Integers
 from ..mesh.curved import CurvedMesh
 from ..mesh.element import CELL_TYPES, VARIANT
 from ..parallel import on_every_rank
+
+# Vector instructions make assembly three times faster at degree 8.
+NATIVE_FLAGS, PORTABLE_FLAGS = ["-O3", "-g0", "-march=native"], ["-O2", "-g0"]
 
 
 @dataclass(frozen=True)
@@ -72,8 +78,9 @@ def _compile(form: Any, comm: Any) -> Any:
 
     FFCx waits ten seconds for another process's compilation, and for ever after a killed one.
     """
-    cache = jit.get_options()["cache_dir"] / "fbno"
-    options = {"cache_dir": cache, "cffi_extra_compile_args": ["-O2", "-g0"]}
+    processor = _processor()
+    cache = jit.get_options()["cache_dir"] / f"fbno-{processor or 'portable'}"
+    options = {"cache_dir": cache, "cffi_extra_compile_args": NATIVE_FLAGS if processor else PORTABLE_FLAGS}
 
     def compile_alone() -> Any:
         try:
@@ -89,3 +96,12 @@ def _compile(form: Any, comm: Any) -> Any:
             ) from None
 
     return on_every_rank(comm, compile_alone)
+
+
+def _processor() -> str:
+    """A name for this instruction set, because a cluster's unlike nodes may share one cache."""
+    try:
+        features = re.search(r"^flags.*", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    except OSError:
+        return ""
+    return f"{zlib.crc32(features.group().encode()):08x}" if features else ""

@@ -1,0 +1,86 @@
+"""What to try next when a discretisation falls short: a higher degree, or which cells to shrink."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.optimize import brentq
+
+from ..arrays import Floats
+from ..discretisation import DEGREES
+from ..mesh.curved import CurvedMesh
+from .ladder import Assessment
+
+# Meshes are graded at this degree. Higher ones only finish the job: they are wasted on rough solutions.
+WORKING_DEGREE = {2: 7, 3: 6}
+# A degree that shrinks the error by less than this is meeting a singularity or unresolved data.
+SMOOTH_RATIO = 0.3
+# No degree is counted on for more than this.
+BEST_RATIO = 0.12
+# A new mesh aims this far below eps, because one more round costs more than some spare cells.
+AIM = 0.5
+# In one round, indicators can be trusted this far. Meshes of up to CHEAP_CELLS cost too little to hold back.
+SMALLEST_FACTOR, GREATEST_GROWTH, CHEAP_CELLS = 0.4, 3.0, 1000
+LEAST_GROWTH = 1.15
+# For every cell, when a rung found no solution and so gives no indicators.
+BLIND_FACTOR = 0.75
+
+
+@dataclass(frozen=True)
+class Shortfall:
+    """Of the members that miss eps."""
+
+    dimension: int
+    degree: int
+    excess: float
+    """The worst member's error over eps."""
+    ratio: float
+    """What the last degree did for that member."""
+    squares: Floats
+    """(members, cells): squared errors over eps^2."""
+
+    @classmethod
+    def of(cls, found: Assessment, mesh: CurvedMesh, eps: float) -> Self:
+        excess = np.where(found.unsolvable, 0, found.estimate / eps)
+        worst, missing = excess.argmax(), excess > 1
+        ratio = max(np.nan_to_num(found.ratio[worst], nan=1.0), BEST_RATIO)
+        squares = found.indicators[missing] * excess[missing, None] ** 2
+        return cls(mesh.element.dimension, mesh.degree, float(excess[worst]), float(ratio), squares)
+
+    @property
+    def smooth(self) -> bool:
+        return self.ratio < SMOOTH_RATIO
+
+
+def degree_pays(short: Shortfall) -> bool:
+    if short.degree < WORKING_DEGREE[short.dimension]:
+        return True
+    spare = DEGREES[short.dimension][-1] - short.degree
+    # Beyond the working degree a new mesh wastes more, so one more degree is worth a gamble.
+    allowed = 1 if short.degree == WORKING_DEGREE[short.dimension] else 1 / AIM
+    return bool(spare) and short.excess * min(short.ratio, 1) ** (spare if short.smooth else 1) < allowed
+
+
+def size_factors(short: Shortfall, growth: float) -> Floats:
+    """Factors on the cell sizes that reach eps with the fewest cells, by spreading the error evenly."""
+    d, squares = short.dimension, short.squares
+    growth = min(growth, max(GREATEST_GROWTH, CHEAP_CELLS / squares.shape[1]))
+    if not np.isfinite(squares).all() or not squares.any():
+        return np.full(squares.shape[1], max(BLIND_FACTOR, growth ** (-1 / d)))
+    # A smooth solution can count on one more degree. An error like h^s at a singular edge is like p^(-2s).
+    finish = WORKING_DEGREE[d] + short.smooth
+    singular_order = np.log(short.ratio) / (2 * np.log(1 - 1 / short.degree))
+    order = short.degree if short.smooth else max(singular_order, 2)
+    target = AIM**2 * min(min(short.ratio, 1) ** (2 * (short.degree - finish)), squares.sum(axis=1).max())
+    shape = np.maximum(squares.max(axis=0) / squares.max(), np.finfo(float).tiny) ** (-1 / (2 * order + d))
+
+    def factors(level: float) -> Floats:
+        return np.asarray(np.clip(np.exp(level) * shape, SMALLEST_FACTOR, 1))
+
+    def slack(level: float) -> float:
+        """Positive while cells may and need to shrink further."""
+        error = (squares @ factors(level) ** (2 * order)).max()
+        return float(min(error / target - 1, growth / np.mean(factors(level) ** -d) - 1))
+
+    lowest = np.log(SMALLEST_FACTOR / shape.max())
+    return factors(lowest if slack(lowest) >= 0 else brentq(slack, lowest, 0, xtol=1e-3))
