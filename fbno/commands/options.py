@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import sys
 import time
 from collections.abc import Callable, Mapping
@@ -47,6 +48,19 @@ def progress() -> Callable[[str], None]:
             print(f"[{elapsed:4.0f} s] {line}", file=sys.stderr, flush=True)
 
     return show
+
+
+def require_output(path: Path | None, suffix: str) -> None:
+    """Refuse a bad output path before the work. The suffix also keeps an input file from being overwritten."""
+    from fbno_problem import InputError
+
+    if path is None:
+        return
+    if path.suffix.lower() != suffix or path.is_dir():
+        raise InputError(f"{path}: the output must be a file whose name ends in {suffix}")
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise InputError(f"{path}: cannot be written, because {folder} is not a folder that you may write to")
 
 
 def report(result: Mapping[str, Any], as_json: bool) -> None:

@@ -47,6 +47,7 @@ class Blueprint:
         self.members = [
             member for member, good in zip(members, self.rung.limit.converged, strict=True) if good
         ]
+        self._unsolved = sorted({*members} - {*self.members})
         self._reaction = self._approximate_alpha()
         self._steps = self._fewest_steps()
 
@@ -84,6 +85,7 @@ class Blueprint:
             problem=self.problem,
             eps=self.eps,
             error_estimate=self.rung.error,
+            unsolved=self._unsolved,
             box=self._ladder.geometry.box,
             green=green,
             checker=self.rung.checker,

@@ -37,6 +37,8 @@ class NeuralOperator(Stored):
     eps: float
     error_estimate: float
     """The largest among the members that it was built from."""
+    unsolved: list[int]
+    """The sampled members that were left out, because Picard's iteration diverges for them."""
     box: Box
     green: Green
     checker: Checker

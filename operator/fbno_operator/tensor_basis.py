@@ -35,6 +35,13 @@ class TensorBasis(Stored):
     def size(self) -> int:
         return math.prod(self.shape) if self.index is None else len(self.index)
 
+    @property
+    def _positions(self) -> Tensor:
+        return torch.arange(self.size, device=self.series.device) if self.index is None else self.index
+
+    def subset(self, which: Tensor | slice) -> "TensorBasis":
+        return self.replace(index=self._positions[which])
+
     def table(self, axis: int, t: Tensor, order: int = 0) -> Tensor:
         """One axis's factors at the points t, shape (points, factors)."""
         series = self.series[axis, order, :, :, : self.shape[axis]]

@@ -1,0 +1,40 @@
+"""fbno build"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from . import options
+from .options import Build
+
+
+def build(
+    file: options.File,
+    out: Annotated[Path, typer.Option(help="The file to write, such as OP.safetensors.", show_default=False)],
+    kind: options.BuildOption = Build.adapted,
+    eps: options.Eps = options.EPS,
+    order: Annotated[int, typer.Option(help="The wavelets' order, for the paper build.")] = 6,
+    lifting: Annotated[int, typer.Option(help="The k of the lifting to D^k, for the paper build.")] = 1,
+    as_json: options.Json = False,
+) -> None:
+    """Construct the neural operator for a problem or a family, and save it."""
+    from fbno_problem import load
+
+    problem = load(file)
+    options.require_output(out, ".safetensors")
+
+    import fbno_operator
+
+    operator = fbno_operator.build(
+        problem, eps, kind.value, order=order, lifting=lifting, progress=options.progress()
+    )
+    if operator.unsolved:
+        from fbno_problem import SolveError
+
+        raise SolveError(
+            f"Picard's iteration does not converge for the members {operator.unsolved}, so no operator "
+            "solves this family; narrow its ranges"
+        )
+    fbno_operator.save(operator, out)
+    options.report({**operator.details, "error_estimate": operator.error_estimate, "file": str(out)}, as_json)
