@@ -1,6 +1,6 @@
 """The neural operator of Definition 3, constructed as in section 4.5.3: no training and no mesh."""
 
-from .builder import BUILDS, build, sample_members
+from .builder import BUILDS, build, sample_members, solve
 from .network import CNO
 from .neural_operator import NeuralOperator
 from .requ import PolynomialNetwork
@@ -19,5 +19,6 @@ __all__ = [
     "load",
     "sample_members",
     "save",
+    "solve",
     "specialise",
 ]

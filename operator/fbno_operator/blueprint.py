@@ -8,6 +8,7 @@ from itertools import islice
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from fbno_problem import Problem, Progress, polynomial_in
 
@@ -24,7 +25,7 @@ from .wavelets import make_frame
 # How eps is shared out. The estimate counts the first two twice, and a family's other members need room.
 _PICARD_SHARE, _ALPHA_SHARE = 0.08, 0.05
 _GRID_SHARE, _FAMILY_GRID_SHARE = 0.65, 0.4
-_RANK_RATIO = 1.08  # between the ranks that a search tries
+_RANK_RATIO = 1.12  # between the ranks that a search tries
 DICTIONARIES = (200, 800, 2200, 4000)  # how many wavelets the best N are chosen from
 
 
@@ -38,11 +39,20 @@ class Chain:
 
 class Blueprint:
     def __init__(
-        self, problem: Problem, members: Sequence[int], eps: float, split: bool, progress: Progress
+        self,
+        problem: Problem,
+        members: Sequence[int],
+        eps: float,
+        split: bool,
+        progress: Progress,
+        max_nodes: int,
     ) -> None:
         self.problem, self.eps = problem, eps
         share = _FAMILY_GRID_SHARE if len(members) < problem.size else _GRID_SHARE
-        self._ladder = Ladder(problem, Inputs.of_members(problem, members), share * eps, split, progress)
+        self._ladder = Ladder(
+            problem, Inputs.of_members(problem, members), share * eps, split, progress, max_nodes
+        )
+        self.geometry = self._ladder.geometry
         self.rung = self._ladder.climb()
         self.members = [
             member for member, good in zip(members, self.rung.limit.converged, strict=True) if good
@@ -55,7 +65,7 @@ class Blueprint:
         rung, picard = self.rung, self.rung.picard
         u = rung.limit.u[rung.limit.converged]
         nodes = rung.green.grid.nodes
-        points = self._ladder.geometry.box.physical(nodes[:: len(nodes) // 2000 + 1])
+        points = self.geometry.box.physical(nodes[:: len(nodes) // 2000 + 1])
         if polynomial_in(self.problem.alpha, "u") is not None:
             return make_reaction(self.problem.alpha, points, u.min().item(), u.max().item(), 0.0)
         # The network starts from the middle of the range, and its first step may leave the solutions' range.
@@ -86,7 +96,7 @@ class Blueprint:
             eps=self.eps,
             error_estimate=self.rung.error,
             unsolved=self._unsolved,
-            box=self._ladder.geometry.box,
+            box=self.geometry.box,
             green=green,
             checker=self.rung.checker,
             reaction=reaction,
@@ -112,7 +122,7 @@ class Blueprint:
                 green.harmonics.smoothest_first(),
             )
             return Chain(
-                [0, *_ranks(len(modes))],
+                [0, *ranks_up_to(len(modes))],
                 lambda n: self._assemble(base.replace(modes=modes[:n]), self._reaction),
             )
 
@@ -121,13 +131,39 @@ class Blueprint:
 
     def wavelet_chain(self, dictionary: int, order: int, lifting: int) -> Chain:
         """The `paper` operators by their rank."""
-        frame = make_frame(self.problem.dimension, dictionary, order, lifting)
-        expansion = Expansion(self._ladder.geometry, self.rung, self.problem.alpha, self._reaction, frame)
-        return Chain(
-            _ranks(expansion.size), lambda n: self._assemble(*expansion.truncated(n), lifting=lifting)
-        )
+        frame, green = make_frame(self.problem.dimension, dictionary, order, lifting), self.rung.green
+        expansion = Expansion(self.geometry, green, frame, self._targets)
+        projected = expansion.project(self._coefficients)
+
+        def operator(rank: int) -> NeuralOperator:
+            kernel = expansion.kernel(rank)
+            reaction = self._reaction.replace(frame=kernel.frame, expansion=projected(rank))
+            return self._assemble(green.replace(wavelets=kernel), reaction, lifting=lifting)
+
+        return Chain(ranks_up_to(expansion.size), operator)
+
+    def _coefficients(self, points: Tensor) -> Tensor:
+        return self._reaction.coefficients(self.problem.alpha, self.geometry.box, points)
+
+    def _targets(self, points: Tensor) -> Tensor:
+        """The functions that the wavelets must hold, each scaled by its share of a solution."""
+        green, end, reaction = self.rung.green, self.rung.limit, self._reaction
+        u, sources, nodes = end.u[end.converged], end.source[end.converged], green.grid.nodes
+        norms = u.square().mean(dim=1, keepdim=True).sqrt().clamp(min=1e-300)
+        # Psi of the samples' sources, and of tilted copies, which stand for the family's other members.
+        tilts = torch.cat([torch.ones_like(nodes[:, :1]), 0.3 * nodes], dim=1).T
+        tilted = (sources[:, None] / norms[:, None] * tilts).flatten(0, 1)
+        responses = green.harmonics.poles(green.psi(tilted), points) / len(u) ** 0.5
+        # G damps a coefficient's misfit, which oscillates, some ten times more than the coefficient itself.
+        powers = ((u - reaction.centre) / reaction.radius)[:, None] ** torch.arange(reaction.degree + 1)[
+            :, None
+        ]
+        shares = (powers.square().mean(dim=2).sqrt() / norms).amax(dim=0) * green(
+            torch.ones_like(u[:1])
+        ).max()
+        return torch.cat([responses, 0.1 * shares[:, None] * self._coefficients(points)])
 
 
-def _ranks(largest: int) -> list[int]:
+def ranks_up_to(largest: int) -> list[int]:
     count = math.ceil(math.log(largest) / math.log(_RANK_RATIO)) + 1
     return sorted({*np.geomspace(1, largest, count).round().astype(int).tolist()})

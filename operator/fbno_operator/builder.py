@@ -12,9 +12,12 @@ from fbno_problem import DEFAULT_EPS, AccuracyError, InputError, Problem, Progre
 
 from .blueprint import DICTIONARIES, Blueprint
 from .neural_operator import NeuralOperator
+from .solutions import Solutions
 from .wavelets import DEFAULT_ORDER, require_frame
 
 BUILDS = ("adapted", "paper")
+# For two minutes and 8 GB. Each wavelet is convolved once on the grid, so that build affords fewer nodes.
+_MAX_NODES = {"adapted": 200_000, "paper": 30_000}
 _RANDOM_SAMPLES, _CORNERS, _SEARCHED = 8, 16, 1024
 _FAMILY_ROOM = 0.6  # a rank is chosen to meet this share of eps on the samples, for the other members' sake
 
@@ -57,7 +60,7 @@ def build(
         raise InputError("the wavelets' order and lifting belong to the paper build; ask for that build")
     members, progress = sample_members(problem) if members is None else members, progress or (lambda _: None)
     with torch.no_grad():
-        blueprint = Blueprint(problem, members, eps, build == "adapted", progress)
+        blueprint = Blueprint(problem, members, eps, build == "adapted", progress, _MAX_NODES[build])
         operator = blueprint.converged()
         error, obstacle = _estimate(operator, blueprint), blueprint.rung.obstacle
         if build == "paper" and error <= eps:
@@ -73,6 +76,28 @@ def build(
             f"stopped by {obstacle}.{hint}"
         )
     return operator.replace(error_estimate=error)
+
+
+def solve(
+    problem: Problem,
+    eps: float = DEFAULT_EPS,
+    members: Sequence[int] = (0,),
+    progress: Progress | None = None,
+    *,
+    kind: str = "adapted",
+) -> Solutions:
+    """Build an operator for these members and apply it. Raises as `build` does, if any of them fails."""
+    sample = list(members) if len(members) <= _RANDOM_SAMPLES + _CORNERS else sample_members(problem)
+    while True:
+        solutions = build(problem, eps, kind, members=sample, progress=progress).solve_members(
+            problem, members
+        )
+        worst = np.argsort(-solutions.error_estimate)[:_RANDOM_SAMPLES]
+        missed = [members[i] for i in worst if not solutions.ok[i] and members[i] not in sample]
+        if not missed:
+            solutions.require_accurate()
+            return solutions
+        sample += missed
 
 
 def _estimate(operator: NeuralOperator, blueprint: Blueprint) -> float:

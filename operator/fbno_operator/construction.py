@@ -9,7 +9,7 @@ next pre-activations, and f0, w_g and s_j ride on skip channels.
 """
 
 from .reaction import Reaction
-from .requ import CONSTANT, NOTHING, Circuit, Form, Weights
+from .requ import CONSTANT, NOTHING, Circuit, Exponents, Form, Weights
 
 
 def bias_terms(reaction: Reaction) -> list[int]:
@@ -35,7 +35,7 @@ def picard_layers(reaction: Reaction, steps: int, damping: float) -> list[Weight
         w_g = circuit.carry(w_g)
         circuit.end_layer()
 
-    terms = {(h,): coefficient(h) for h in reaction.terms if h}
+    terms: dict[Exponents, Form] = {(h,): coefficient(h) for h in reaction.terms if h}
     source = forcing * damping
     for _ in range(steps - 1 if terms else 0):
         t = (w_g + source.potential() - CONSTANT * reaction.centre) * (1 / reaction.radius)

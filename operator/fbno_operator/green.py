@@ -1,6 +1,7 @@
 """The Green operator G = Phi + Psi, and S_gamma, for sources sampled at a grid's nodes."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -93,17 +94,24 @@ class Green(Stored):
 
     def field(self, source: Tensor) -> Field:
         """G source."""
-        particular = self.volume(source)
+        particular: Field = self.volume(source)
         if self.wavelets is not None:
             return particular.plus(Field(wavelets=self.wavelets(source, self.grid)))
+        return particular.plus(Field(harmonic=self._cancel(particular)))
+
+    def psi(self, source: Tensor) -> Tensor:
+        """The poles' strengths in Psi source."""
+        return self._cancel(self.convolve(source))
+
+    def _cancel(self, particular: Field) -> Tensor:
         harmonics = self.harmonics
         potential, *polynomial = (
-            self.derived(basis, lambda basis=basis: basis.at(harmonics.points))(part) @ harmonics.analysis  # type: ignore[misc]
+            self.derived(basis, partial(basis.at, harmonics.points))(part) @ harmonics.analysis
             for basis, part in self._tensor_parts(particular)
         )
         if self.modes is not None:
             potential = potential @ self.modes.T @ self.modes
-        return particular.plus(Field(harmonic=-harmonics.strengths(sum(polynomial, potential))))
+        return -harmonics.strengths(sum(polynomial, potential))
 
     def forward(self, source: Tensor) -> Tensor:
         """G source at the nodes. On the rim it is zero."""
@@ -123,9 +131,13 @@ class Green(Stored):
 
     def _tensor_parts(self, field: Field) -> list[tuple[TensorBasis, Tensor]]:
         split, wavelets = self.volume.split, self.wavelets
-        bases = self.volume.convolution.basis, split and split.potentials, wavelets and wavelets.frame
+        bases: list[TensorBasis | None] = [
+            self.volume.convolution.basis,
+            None if split is None else split.potentials,
+            None if wavelets is None else wavelets.frame,
+        ]
         return [
-            (basis, part) for basis, part in zip(bases, field, strict=False) if basis and part is not None
+            (b, part) for b, part in zip(bases, field, strict=False) if b is not None and part is not None
         ]
 
     def at(self, field: Field, points: Tensor, derivative: Derivative = ()) -> Tensor:

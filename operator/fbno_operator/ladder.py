@@ -23,7 +23,7 @@ from .split import term_count
 # Each about 5/4 of the last, so that its error is at most two thirds even for data with a kink.
 _RESOLUTIONS = (6, 8, 10, 12, 14, 18, 22, 28, 36, 46, 58, 72, 90, 114, 144, 180, 226, 284, 356, 446, 560)
 # Limits that keep a build within about two minutes and 8 GB.
-_MAX_NODES, _MAX_PADDED, _MAX_TERMS, _MAX_POLES = 400_000, 2.5e7, 1300, 4500
+_MAX_PADDED, _MAX_TERMS, _MAX_POLES = 2.5e7, 1300, 4500
 _MAX_DEGREE = {2: 24, 3: 16, 4: 10, 5: 7}  # beyond these, the box's corners spoil the conditioning
 _FIRST_POLES = {2: 24, 3: 100, 4: 250, 5: 400}
 _GRIDS_TO_TRY = 3  # a coarse grid can move a fold past the data, so divergence is believed only on a third
@@ -50,7 +50,7 @@ class Rung:
 
 class Ladder:
     def __init__(
-        self, problem: Problem, inputs: Inputs, target: float, split: bool, progress: Progress
+        self, problem: Problem, inputs: Inputs, target: float, split: bool, progress: Progress, max_nodes: int
     ) -> None:
         self.problem, self.inputs, self.target, self.split, self.progress = (
             problem,
@@ -61,7 +61,9 @@ class Ladder:
         )
         self.geometry = Geometry(problem.domain, problem.gamma)
         self.tolerance = float(np.clip(1e-3 * target, 1e-12, 1e-7))
-        self.resolutions = [r for r in _RESOLUTIONS[problem.dimension <= 3 :] if self._affordable(r)]
+        resolutions = [r for r in _RESOLUTIONS[problem.dimension <= 3 :] if self._affordable(r)]
+        # The finest grid only ever checks the one before it.
+        self.resolutions = resolutions[: max(sum(self._nodes(r) <= max_nodes for r in resolutions), 1) + 1]
         self._checker = cache(lambda level: make_checker(self.geometry, self._volume(level, True)))
         if len(self.resolutions) < 2:
             raise SolveError(
@@ -75,9 +77,7 @@ class Ladder:
 
     def _affordable(self, resolution: int) -> bool:
         padded = math.prod(padded_shape(self.geometry, grid_shape(self.geometry, resolution)))
-        return (
-            20 <= self._nodes(resolution) <= _MAX_NODES / (1 if self.split else 4) and padded <= _MAX_PADDED
-        )
+        return self._nodes(resolution) >= 20 and padded <= _MAX_PADDED
 
     def _volume(self, level: int, split: bool) -> Volume:
         resolution, d = self.resolutions[level], self.problem.dimension

@@ -1,7 +1,7 @@
 """The constructed operator, as a torch module: from (f0, g) to u."""
 
-import math
 from collections.abc import Callable, Sequence
+from itertools import islice
 from typing import Any
 
 import torch
@@ -154,8 +154,7 @@ class NeuralOperator(Stored):
         picard = self.picard(f0, w_g, monomials)
         field = green.field(picard.source(self.steps)).plus(w_g)
         if not check:
-            unknown = f0.new_full((len(f0),), math.nan)
-            return Solutions(self, field, unknown, lambda: unknown)
+            return Solutions.unchecked(self, field)
 
         def alpha(part: slice) -> Pointwise:
             if monomials:
@@ -168,6 +167,24 @@ class NeuralOperator(Stored):
         return Solutions(
             self, field, estimate.total, self._contraction(fixed, alpha(slice(len(green.grid.nodes))))
         )
+
+    def unroll(self, f0: Tensor, g: Tensor) -> Callable[[int], Solutions]:
+        """For inputs from `sample`, the unchecked output of the network with any number of steps.
+
+        Deeper networks extend shallower ones, so each step is taken once.
+        """
+        w_g = self.green.extend(g)
+        picard = self.picard(f0, w_g)
+        sources = [picard.forcing * self.damping]
+        following = picard.iterates(sources[0])
+
+        def output(steps: int) -> Solutions:
+            sources.extend(source for _, source in islice(following, max(steps - len(sources), 0)))
+            return Solutions.unchecked(
+                self.replace(steps=steps), self.green.field(sources[steps - 1]).plus(w_g)
+            )
+
+        return output
 
     def _contraction(self, field: Field, alpha: Pointwise) -> Callable[[], Tensor]:
         def measure() -> Tensor:
@@ -261,5 +278,6 @@ class NeuralOperator(Stored):
             "s_gamma_rank": self.green.harmonics.poles.size,
         }
 
-    def extra_repr(self) -> str:
-        return f"{self.problem.domain.shape}, build={self.build}, eps={self.eps:g}, rank={self.rank}, steps={self.steps}"
+    def __repr__(self) -> str:
+        size = f"eps={self.eps:g}, rank={self.rank}, steps={self.steps}"
+        return f"NeuralOperator({self.problem.domain.shape}, build={self.build}, {size})"

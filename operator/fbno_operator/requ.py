@@ -97,7 +97,9 @@ class Circuit:
         return matrix
 
     def _weights(self, forms: Sequence[Form], skip: Tensor | None) -> Weights:
-        return Weights(*(self._matrix(forms, kind) for kind in ("channel", "green", "bias")), skip)  # type: ignore[call-arg]
+        return Weights(
+            self._matrix(forms, "channel"), self._matrix(forms, "green"), self._matrix(forms, "bias"), skip
+        )
 
     def end_layer(self) -> None:
         activated, skipped = zip(*self._units, strict=True)
@@ -166,7 +168,7 @@ class PolynomialNetwork(nn.Module):
 
     @property
     def width(self) -> int:
-        return max(max(weight.shape) for weight in self.weights)
+        return max(int(max(weight.shape)) for weight in self.weights)
 
     def forward(self, x: Tensor) -> Tensor:
         """Values at points (..., d)."""

@@ -32,6 +32,12 @@ class Solutions:
         self.operator, self.field, self._estimate, self._contraction = operator, field, estimate, contraction
 
     @classmethod
+    def unchecked(cls, operator: NeuralOperator, field: Field) -> Solutions:
+        assert field.harmonic is not None
+        unknown = torch.full_like(field.harmonic[:, 0].detach(), torch.nan)
+        return cls(operator, field, unknown, lambda: unknown)
+
+    @classmethod
     def join(cls, batches: Sequence[Solutions]) -> Solutions:
         if not batches:
             raise InputError("no members were given")

@@ -39,7 +39,7 @@ class Stored(nn.Module):
 
     def _apply(self, *args: Any, **kwargs: Any) -> Any:
         self._derived.clear()
-        return super()._apply(*args, **kwargs)
+        return super()._apply(*args, **kwargs)  # type: ignore[no-untyped-call]
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         self._derived.clear()

@@ -54,8 +54,7 @@ class TensorBasis(Stored):
 
     def matrix(self, points: Tensor, derivative: Derivative = ()) -> Tensor:
         """Every function at every point, shape (points, size)."""
-        index = torch.arange(self.size, device=points.device) if self.index is None else self.index
-        factors = torch.unravel_index(index, self.shape)
+        factors = torch.unravel_index(self._positions, self.shape)
         tables = (
             self.table(axis, t, derivative.count(axis)).T.contiguous() for axis, t in enumerate(points.T)
         )

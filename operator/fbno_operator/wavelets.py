@@ -38,7 +38,7 @@ def _quadrature(degree: int, pieces: int) -> tuple[Array, Array]:
 def level(order: int, j: int, t: Array) -> Array:
     """The scaling functions if j is 0, and else the wavelets of level j, at the points t."""
     if j == 0:
-        return legendre.legvander(t, order - 1) * np.sqrt(2 * np.arange(order) + 1)
+        return np.asarray(legendre.legvander(t, order - 1) * np.sqrt(2 * np.arange(order) + 1), dtype=float)
     knots = np.pad(np.linspace(-1, 1, 2**j + 1), order - 1, mode="edge")
     splines = BSpline(knots, np.eye(len(knots) - order), order - 1)
     nodes, weights = _quadrature(order, 2**j)

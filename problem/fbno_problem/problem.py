@@ -117,21 +117,39 @@ class Problem(Model):
 
     def parameters(self, members: Iterable[int]) -> Array:
         """A row of parameter values for each member, which depends on the seed and its index alone."""
-        names, rows = self.parameter_names, []
-        low, high = np.array([self._ranges.get(name, (0, 0)) for name in names]).reshape(-1, 2).T
-        for index in members:
+        indices = list(members)
+        for index in indices:
             if not 0 <= index < self.size:
                 raise InputError(f"there is no member {index}: the members are 0 to {self.size - 1}")
-            random = np.random.default_rng([self.family.seed if self.family else 0, index])
-            rows.append(
-                self._fields.draw(random) if self._fields else low + (high - low) * random.random(len(low))
-            )
-        return np.array(rows).reshape(len(rows), len(names))
+        return np.array([self._member(index) for index in indices]).reshape(
+            len(indices), len(self.parameter_names)
+        )
+
+    def _member(self, index: int) -> Array:
+        random = np.random.default_rng([self.family.seed if self.family else 0, index])
+        if self._fields:
+            return self._fields.draw(random)
+        low, high = self._limits
+        return np.asarray(low + (high - low) * random.random(len(low)))
+
+    @cached_property
+    def _limits(self) -> Array:
+        return np.array([self._ranges[name] for name in self.parameter_names]).reshape(-1, 2).T
+
+    def admissible(self, rows: Array) -> Array:
+        """Rows of parameter values, moved to where the family's members can be."""
+        if self._fields:
+            return np.array([self._fields.rescale(row) for row in rows])
+        return rows.clip(*self._limits)
+
+    def with_members(self, rows: Array) -> "Problem":
+        """The same problem, whose members have these parameter values and are not drawn."""
+        return _Listed(domain=self.domain, equation=self.equation, family=self.family, rows=rows.tolist())
 
     def replace(self, **changes: object) -> "Problem":
         """The same problem with other tables, or with other keys of [equation]."""
-        tables = {key: changes.pop(key, value) for key, value in self if key in type(self).model_fields}
-        tables["equation"] = {**dict(Equation.model_validate(tables["equation"])), **changes}
+        tables = {key: changes.pop(key, getattr(self, key)) for key in Problem.model_fields}
+        tables["equation"] = Equation.model_validate(tables["equation"]).model_dump() | changes
         return Problem.model_validate(tables)
 
     @cached_property
@@ -139,6 +157,18 @@ class Problem(Model):
         """Canonical JSON: files that differ only in layout, comments or order give the same text."""
         return json.dumps(self.model_dump(mode="json", exclude_none=True), sort_keys=True)
 
-    @classmethod
-    def from_text(cls, text: str) -> Self:
-        return cls(**json.loads(text))
+    @staticmethod
+    def from_text(text: str) -> "Problem":
+        tables = json.loads(text)
+        return (_Listed if "rows" in tables else Problem)(**tables)
+
+
+class _Listed(Problem):
+    rows: tuple[tuple[float, ...], ...]
+
+    @property
+    def size(self) -> int:
+        return len(self.rows)
+
+    def _member(self, index: int) -> Array:
+        return np.array(self.rows[index])

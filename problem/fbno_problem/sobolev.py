@@ -69,7 +69,11 @@ class RandomFields:
 
     def draw(self, random: np.random.Generator) -> Array:
         """One member's coefficients, in the order of `names`."""
-        source, boundary = random.normal(size=(2, self.ball.modes)) * self.deviations
+        return self.rescale(random.normal(size=(2, self.ball.modes)) * self.deviations)
+
+    def rescale(self, coefficients: Array) -> Array:
+        """The same two fields, each with the norm that every member has."""
+        source, boundary = coefficients.reshape(2, -1)
         norms = (
             np.abs(self._source_derivatives @ source).max(),
             np.linalg.norm(self._trace_weights * boundary),
