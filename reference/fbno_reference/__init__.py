@@ -7,8 +7,11 @@ from .main import solve, why_unsolved
 from .mesh.curved import CurvedMesh
 from .mesh.frame import Frame
 from .solutions import Part, Solutions
+from .solver.picard import MAX_STEPS
+from .symmetry import require_symmetry
 
 __all__ = [
+    "MAX_STEPS",
     "Assessment",
     "Choice",
     "CurvedMesh",
@@ -20,6 +23,7 @@ __all__ = [
     "Solutions",
     "adapt",
     "candidates",
+    "require_symmetry",
     "solve",
     "why_unsolved",
 ]

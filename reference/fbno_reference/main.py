@@ -8,7 +8,7 @@ from mpi4py import MPI
 from fbno_problem import DEFAULT_EPS, AccuracyError, InputError, Problem, Progress, SolveError, require_eps
 
 from .accuracy.adapt import adapt
-from .parallel import shared_threads
+from .parallel import in_step
 from .solutions import Part, Solutions
 from .solver.linear import Method
 
@@ -32,7 +32,7 @@ def solve(
     indices = list(members)
     if not indices:
         raise InputError("members is empty; name at least one, as in members=[0]")
-    with shared_threads():
+    with in_step(comm):
         choice = adapt(
             problem,
             problem.parameters(indices),

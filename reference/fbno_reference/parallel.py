@@ -1,35 +1,16 @@
-"""Work under MPI whose failure on one rank is raised on all, so that none waits for ever."""
+"""What a partitioned solve needs of MPI."""
 
 import os
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
-from typing import TypeVar
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from mpi4py import MPI
 from threadpoolctl import threadpool_limits
 
+from fbno_problem import InputError, SolveError
+
 from .arrays import Floats
-
-T = TypeVar("T")
-
-
-def on_every_rank(comm: MPI.Intracomm, work: Callable[[], T]) -> T:
-    """This rank's result of `work`, which must not communicate."""
-    failure = None
-    try:
-        result = work()
-    except Exception as error:
-        failure = error
-    failures = [error for error in comm.allgather(failure) if error is not None] if comm.size > 1 else []
-    if failure or failures:
-        raise failure or failures[0]
-    return result
-
-
-def on_first_rank(comm: MPI.Intracomm, work: Callable[[], T]) -> T:
-    """The result of `work` on rank 0, which must not communicate, sent to all."""
-    result = on_every_rank(comm, lambda: [work()] if comm.rank == 0 else [])
-    return (comm.bcast(result) if comm.size > 1 else result)[0]
 
 
 def summed(comm: MPI.Intracomm, array: Floats) -> Floats:
@@ -45,6 +26,17 @@ def ranks_on_this_machine() -> int:
     return next((int(os.environ[name]) for name in names if os.environ.get(name, "").isdigit()), 1)
 
 
-def shared_threads() -> AbstractContextManager[object]:
-    """One thread for each rank of an MPI job, whose ranks would otherwise each take every core."""
-    return threadpool_limits(1) if MPI.COMM_WORLD.size > 1 else nullcontext()  # type: ignore[no-any-return]
+@contextmanager
+def in_step(comm: MPI.Intracomm) -> Iterator[None]:
+    """Around collective work: one thread for each rank of a job, and no rank left waiting.
+
+    Our own errors are raised on all ranks alike. Any other may strike one alone, and so ends the job.
+    """
+    try:
+        with threadpool_limits(1 if MPI.COMM_WORLD.size > 1 else None):
+            yield
+    except Exception as error:
+        if comm.size > 1 and not isinstance(error, InputError | SolveError):
+            traceback.print_exc()
+            comm.Abort(1)
+        raise

@@ -95,3 +95,9 @@ class Solutions:
             )
         inside = into_domain(self.problem, frame.origin + frame.scale * offsets)
         return np.asarray(inside, dtype=float), np.asarray(weights.ravel() * frame.volume_unit, dtype=float)
+
+    def straight_cells(self) -> tuple[Array, Integers]:
+        """The mesh's nodes as points of space, and the straight simplices between them, for pictures."""
+        mesh = self.mesh
+        cells = mesh.cells[:, mesh.element.subcells()].reshape(-1, mesh.element.dimension + 1)
+        return np.asarray(mesh.frame.to_space(mesh.nodes), dtype=float), cells

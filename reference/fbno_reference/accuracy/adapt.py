@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-import numpy as np
 from mpi4py import MPI
 
 from fbno_problem import Problem, Progress
+from fbno_problem.ranks import on_first_rank
 
 from ..arrays import Floats
 from ..discretisation import DEGREES, Result
@@ -13,7 +13,6 @@ from ..mesh.curved import CurvedMesh
 from ..mesh.curving import quality
 from ..mesh.generate import Generated, Sizes, generate
 from ..mesh.models import model_of
-from ..parallel import on_first_rank
 from ..solver.linear import Method
 from ..symmetry import require_symmetry
 from .ladder import ROUNDING, RUNGS, Assessment, Ladder

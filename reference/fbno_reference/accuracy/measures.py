@@ -4,10 +4,12 @@ from math import ceil, pi
 
 import numpy as np
 
+from fbno_problem.ranks import on_every_rank
+
 from ..arrays import Floats
 from ..mesh.curved import CurvedMesh, inverses
 from ..mesh.element import element, product_rule, quadrature_rule
-from ..parallel import on_every_rank, summed
+from ..parallel import summed
 from ..solver.expressions import FamilyField
 from ..solver.loads import Loads
 from ..solver.system import System

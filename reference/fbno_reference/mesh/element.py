@@ -1,14 +1,14 @@
 """The Lagrange element that carries both the geometry and the solution."""
 
 from functools import cache
-from itertools import product
+from itertools import permutations, product
 from math import factorial, prod
 
 import basix
 import numpy as np
 from scipy.special import roots_jacobi
 
-from ..arrays import Floats
+from ..arrays import Floats, Integers
 
 CELL_TYPES = {1: basix.CellType.interval, 2: basix.CellType.triangle, 3: basix.CellType.tetrahedron}
 # Equispaced nodes interpolate badly above degree 4.
@@ -79,6 +79,18 @@ class Element:
                 if exponents[axis]:
                     row *= powers[exponents[axis], axis]
         return table
+
+    def subcells(self) -> Integers:
+        """The degree^d straight simplices between the nodes (Freudenthal's), as rows of node numbers."""
+        d, p = self.dimension, self.degree
+        even = basix.create_element(basix.ElementFamily.P, CELL_TYPES[d], p, basix.LagrangeVariant.equispaced)
+        stairs = np.rint(p * np.asarray(even.points)[:, ::-1].cumsum(axis=1)).astype(int)
+        node = {tuple(row): index for index, row in enumerate(stairs.tolist())}
+        walks = [np.vstack([[0] * d, steps]).cumsum(axis=0) for steps in permutations(np.eye(d, dtype=int))]
+        rows = [
+            [node.get(tuple(at), -1) for at in (start + walk).tolist()] for start in stairs for walk in walks
+        ]
+        return np.array([row for row in rows if min(row) >= 0])
 
     def face_nodes(self, vertex: int) -> list[int]:
         """The nodes on the closed face opposite a vertex, in the order of the face's own element."""

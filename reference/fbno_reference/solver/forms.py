@@ -15,11 +15,11 @@ from filelock import FileLock
 from mpi4py import MPI
 
 from fbno_problem import SolveError
+from fbno_problem.ranks import on_every_rank
 
 from ..arrays import Floats, Integers
 from ..mesh.curved import CurvedMesh
 from ..mesh.element import CELL_TYPES, VARIANT
-from ..parallel import on_every_rank
 
 # Vector instructions make assembly three times faster at degree 8.
 NATIVE_FLAGS, PORTABLE_FLAGS = ["-O3", "-g0", "-march=native"], ["-O2", "-g0"]

@@ -4,12 +4,13 @@ import numpy as np
 from mpi4py import MPI
 
 from fbno_problem import Problem, SolveError
+from fbno_problem.ranks import on_every_rank
 
 from ..arrays import Floats
 from ..mesh.curved import CurvedMesh
 from ..mesh.curving import quality
 from ..mesh.element import quadrature_rule
-from ..parallel import on_every_rank, summed
+from ..parallel import summed
 from .expressions import FamilyField
 from .forms import make_space, stiffness
 from .linear import LinearSolver, Method

@@ -1,0 +1,147 @@
+"""The two solvers as a job sees them. Each imports its library only when it is chosen."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from fbno_problem import Array, Problem, Progress
+
+from .file import Arrays, Members, Status
+
+if TYPE_CHECKING:
+    from fbno_reference import CurvedMesh
+
+# A stage's mesh is chosen for this many of its members, at this share of eps so that it suits most others.
+PILOTS, MARGIN = 32, 0.5
+# Members that still miss eps on this many meshes are recorded as inaccurate.
+MAX_STAGES = 12
+RUNG_PREFIXES = ("low_", "middle_", "")
+
+BlockSolver = Callable[[Members], Arrays]
+
+
+class Worker(Protocol):
+    history_length: int
+
+    def prepare(self) -> None:
+        """On every rank, before a file is made: whatever may show that the job cannot run."""
+
+    def plan(self, members: Members, index: int) -> Arrays:
+        """On one rank: the arrays that fix how a stage solves its members."""
+
+    def solver(self, stage: Arrays, points: Array) -> AbstractContextManager[BlockSolver]: ...
+
+
+def stage_meshes(stage: Arrays) -> "list[CurvedMesh]":
+    """The ladder's three meshes, of which the last carries the stored coefficients."""
+    from fbno_reference import CurvedMesh, Frame
+
+    frame = Frame(stage["origin"], float(stage["scale"]))
+    return [
+        CurvedMesh(frame, int(stage[f"{prefix}degree"]), stage[f"{prefix}nodes"], stage[f"{prefix}cells"])
+        for prefix in RUNG_PREFIXES
+    ]
+
+
+class ReferenceWorker:
+    """Always on one thread, so that no bit of a result depends on how the job was launched."""
+
+    def __init__(self, problem: Problem, eps: float, progress: Progress) -> None:
+        import fbno_reference
+
+        self.reference, self.history_length = fbno_reference, fbno_reference.MAX_STEPS
+        self.problem, self.eps, self.progress = problem, eps, progress
+
+    def prepare(self) -> None:
+        pass
+
+    def plan(self, members: Members, index: int) -> Arrays:
+        parameters = self.problem.parameters(members[:PILOTS].tolist())
+        with threadpool_limits(1):
+            choice = self.reference.adapt(
+                self.problem, parameters, MARGIN * self.eps, progress=self.progress, skip_unsolvable=True
+            )
+        frame = choice.meshes[0].frame
+        stage: dict[str, Any] = {"origin": frame.origin, "scale": frame.scale}
+        for prefix, mesh in zip(RUNG_PREFIXES, choice.meshes, strict=True):
+            stage |= {prefix + name: getattr(mesh, name) for name in ("degree", "nodes", "cells")}
+        return {**stage, "last": np.array(bool(choice.limit) or index + 1 == MAX_STAGES)}
+
+    @contextmanager
+    def solver(self, stage: Arrays, points: Array) -> Iterator[BlockSolver]:
+        def solve(members: Members) -> Arrays:
+            parameters = self.problem.parameters(members.tolist())
+            self.reference.require_symmetry(self.problem, parameters)
+            results = ladder.solve(parameters, self.eps)
+            found, result = ladder.assess(parameters, results), results[-1]
+            status = np.select(
+                [found.estimate <= self.eps, np.isnan(result.reached), found.unsolvable, result.solved],
+                [Status.SOLVED, Status.UNDEFINED_DATA, Status.NO_SOLUTION, Status.INACCURATE],
+                Status.NO_SOLUTION,
+            )
+            if not stage["last"]:
+                status[(status != Status.SOLVED) & ~found.unsolvable] = Status.DEFERRED
+            coefficients = np.where((status == Status.SOLVED)[:, None], result.coefficients, np.nan)
+            return {
+                "status": status,
+                "coefficients": coefficients,
+                "values": probe.evaluate(coefficients),
+                "error_estimate": found.estimate,
+                "contraction": ladder.contraction(results),
+                "picard_steps": result.picard_steps,
+                "picard_history": result.history,
+                "newton_steps": result.newton_steps,
+                "reached": result.reached,
+            }
+
+        with threadpool_limits(1), self.reference.Ladder(self.problem, stage_meshes(stage)) as ladder:
+            probe = ladder.top.probe(points)
+            yield solve
+
+
+class OperatorWorker:
+    history_length = 0
+
+    def __init__(self, problem: Problem, eps: float, build: str, progress: Progress, alone: bool) -> None:
+        import torch
+
+        if not alone:
+            torch.set_num_threads(1)
+        self.problem, self.eps, self.build, self.progress = problem, eps, build, progress
+
+    @cached_property
+    def operator(self) -> Any:
+        import fbno_operator
+
+        return fbno_operator.build(self.problem, self.eps, self.build, progress=self.progress)
+
+    def prepare(self) -> None:
+        _ = self.operator
+
+    def plan(self, members: Members, index: int) -> Arrays:
+        return {}
+
+    @contextmanager
+    def solver(self, stage: Arrays, points: Array) -> Iterator[BlockSolver]:
+        def solve(members: Members) -> Arrays:
+            found = self.operator.solve_members(self.problem, members.tolist())
+            solved, count = found.error_estimate <= self.eps, len(members)
+            return {
+                "status": np.select(
+                    [solved, found.error_estimate < 1], [Status.SOLVED, Status.INACCURATE], Status.NO_SOLUTION
+                ),
+                "coefficients": np.zeros((count, 0)),
+                "values": np.where(solved[:, None], found.evaluate(points), np.nan),
+                "error_estimate": found.error_estimate,
+                "contraction": found.contraction,
+                "picard_steps": found.picard_steps,
+                "picard_history": np.zeros((count, 0)),
+                "newton_steps": np.zeros(count),
+                "reached": np.where(solved, 1, np.nan),
+            }
+
+        yield solve
