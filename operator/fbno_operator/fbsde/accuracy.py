@@ -1,0 +1,63 @@
+"""An operator whose gradient meets eps too. `build` answers only for u, and Z is a gradient."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fbno_problem import AccuracyError, Array, Problem, Progress, require_eps
+from fbno_problem.sampling import norm
+
+from ..builder import build
+from ..solutions import Solutions
+
+_SAMPLES = 512
+_REFINEMENT = 10  # each operator is built this much more accurate than the last one turned out
+_LOOSEST = 0.1
+_MOST_REFINEMENTS = 4
+_WORST_LOSS = (
+    300  # an allowance for the gradient's error over u's, in the domain's units, until it is measured
+)
+_FLAT = 1e-3  # a gradient under this share of u / size counts as that large, so that a constant u can pass
+
+
+class Accurate(NamedTuple):
+    solutions: Solutions
+    gradient_error: float
+    """Estimated, in L2 and at the start, relative to the gradient's root mean square. It may exceed eps."""
+
+
+def solve_with_gradient(
+    problem: Problem, member: int, start: Array, eps: float, progress: Progress | None = None
+) -> Accurate:
+    """Refine until successive gradients agree, or no finer operator can be built. u always meets eps."""
+    require_eps(eps)
+    points = np.vstack([start, problem.domain.interior(_SAMPLES)])
+
+    def solve(tolerance: float) -> tuple[Solutions, float, Array]:
+        operator = build(problem, tolerance, members=[member], progress=progress)
+        solutions = operator.solve_members(problem, [member])
+        return solutions, float(solutions.error_estimate[0]), solutions.evaluate(points, 1)[0]
+
+    solutions, error, gradient = solve(max(min(_REFINEMENT * eps, _LOOSEST), eps))
+    level = _rms(solutions.evaluate(points)[0]) / problem.domain.size
+    scale = max(_rms(norm(gradient)), _FLAT * level, np.finfo(float).tiny)
+    gradient_error = _WORST_LOSS * error * max(level / scale, 1)
+    for _ in range(_MOST_REFINEMENTS):
+        if gradient_error <= eps:
+            break
+        try:
+            finer = solve(min(eps, error / _REFINEMENT))
+        except AccuracyError:
+            if error <= eps:
+                break
+            finer = solve(eps)
+        change = norm(finer[2] - gradient)
+        # The change is the coarser gradient's error, which falls at least as the square root of u's does.
+        gradient_error = max(_rms(change), change[0]) / scale * math.sqrt(finer[1] / error)
+        solutions, error, gradient = finer
+    return Accurate(solutions, max(gradient_error, error))
+
+
+def _rms(values: Array) -> float:
+    return float(np.sqrt(np.mean(values**2)))

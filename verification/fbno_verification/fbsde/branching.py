@@ -1,0 +1,78 @@
+"""Y_0 by branching diffusion (Henry-Labordere, Tan and Touzi), for polynomial alpha. No PDE is solved.
+
+A particle diffuses until it exits, and scores g, or until its clock rings. It then has k independent
+children with a probability p_k, and scores c_k / p_k. The product of a tree's scores has the mean u(start).
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fbno_operator.fbsde import standard_error
+from fbno_problem import Array, InputError, Problem
+
+from .clock import Clock
+from .processes import middle
+from .variance import InfiniteVarianceError, root_second_moment
+
+_TREES_AT_ONCE = 2**16
+_MOST_ALIVE = 30 * _TREES_AT_ONCE  # trees of finite variance die out long before this
+
+
+@dataclass(frozen=True)
+class Branching:
+    y0: float
+    stderr: float
+    start: tuple[float, ...]
+    trees: int
+    particles: int
+
+
+def branching_estimate(
+    problem: Problem,
+    member: int = 0,
+    *,
+    start: ArrayLike | None = None,
+    count: int = 20_000,
+    seed: int = 0,
+    dt: float | None = None,
+) -> Branching:
+    """Raises InputError if alpha is not a polynomial, and InfiniteVarianceError if the data are too large."""
+    root = problem.domain.require_inside(middle(problem.domain) if start is None else start)
+    if root.ndim != 1:
+        raise InputError(f"start has the shape {root.shape}: give one point")
+    clock = Clock(problem, member, dt)
+    clock.simulator.require_affordable(count, seed)
+    random = np.random.default_rng(seed)
+    moment = root_second_moment(clock, random)
+    sizes = [min(count - first, _TREES_AT_ONCE) for first in range(0, count, _TREES_AT_ONCE)]
+    batches, particles = zip(*(_grow(clock, moment, root, size, random) for size in sizes), strict=True)
+    scores = np.concatenate(batches)
+    return Branching(
+        float(scores.mean()), float(standard_error(scores)), tuple(root.tolist()), count, sum(particles)
+    )
+
+
+def _grow(
+    clock: Clock, moment: Callable[[Array], Array], root: Array, count: int, random: np.random.Generator
+) -> tuple[Array, int]:
+    """Each tree's score, and the number of particles in all. One pass of the loop is one generation."""
+    scores, trees, points, particles = np.ones(count), np.arange(count), np.tile(root, (count, 1)), 0
+    while len(trees):
+        if len(trees) > _MOST_ALIVE:
+            raise InfiniteVarianceError(
+                f"{count:,} trees grew to {len(trees):,} particles; make the data smaller"
+            )
+        particles += len(trees)
+        lives = clock.live(points, random)
+        np.multiply.at(scores, trees[lives.exited], lives.g)
+        trees, coefficients = trees[~lives.exited], lives.coefficients
+        odds = np.abs(coefficients) * np.vander(moment(lives.points), coefficients.shape[1], increasing=True)
+        cumulative = odds.cumsum(axis=1)
+        children = (cumulative <= random.random((len(trees), 1)) * cumulative[:, -1:]).sum(axis=1)
+        chosen = np.arange(len(trees)), children
+        np.multiply.at(scores, trees, coefficients[chosen] * (cumulative[:, -1] / odds[chosen]))
+        trees, points = np.repeat(trees, children), np.repeat(lives.points, children, axis=0)
+    return scores, particles

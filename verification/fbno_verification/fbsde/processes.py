@@ -1,0 +1,64 @@
+"""What the checks share: the default start, the diffusion, a member's data, and (Y, Z) from either solver."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy.linalg import sqrtm
+
+import fbno_operator
+from fbno_operator.fbsde import Paths, Simulator
+from fbno_operator.fbsde.jets import Jets
+from fbno_problem import Array, Domain, Expression, InputError, Problem, Solutions
+from fbno_problem.evaluation import evaluate
+
+_CANDIDATES = 1024
+DRAWN_PATHS = 6  # more than this cannot be told apart in a picture
+_OUTLINE_POINTS = 3000
+
+
+def middle(domain: Domain) -> Array:
+    """The default start: the centre, or a deeper point if there is one."""
+    points = np.vstack([domain.origin, domain.interior(_CANDIDATES)])
+    return np.asarray(points[domain.distance(points).argmax()])
+
+
+def diffusion(problem: Problem) -> Array:
+    """sqrt(2 gamma), by another route than Lemma 2's."""
+    return np.asarray(sqrtm(2 * problem.gamma).real)
+
+
+def member_values(problem: Problem, member: int, expression: Expression, points: Array) -> Array:
+    parameters = dict(zip(problem.parameter_names, problem.parameters([member])[0], strict=True))
+    return evaluate(expression, points, parameters)
+
+
+def one_member(problem: Problem, solution: Solutions, points: Array) -> tuple[Array, Array]:
+    """Y (points,) and Z (points, d) for a batch of one."""
+    if (members := len(solution.error_estimate)) != 1:
+        raise InputError(f"the solutions hold {members} members, but this check takes one; solve it alone")
+    if isinstance(solution, fbno_operator.Solutions):
+        with torch.no_grad():
+            y, z = Jets(solution)(points, solution.operator.box.matrix.new_tensor(diffusion(problem)))
+        return y[0].cpu().double().numpy(), z[0].cpu().double().numpy()
+    return solution.evaluate(points)[0], solution.evaluate(points, 1)[0] @ diffusion(problem)
+
+
+@dataclass(frozen=True)
+class SamplePaths:
+    """A few paths of one member, with points of the boundary to draw behind them."""
+
+    paths: Paths
+    Y: Array
+    Z: Array
+    boundary: Array
+
+
+def sample_paths(problem: Problem, solution: Solutions, paths: Paths | None = None) -> SamplePaths:
+    """The first few of `paths`, which by default start in the middle."""
+    if paths is None:
+        paths = Simulator(problem).paths(middle(problem.domain), DRAWN_PATHS)
+    few = paths.head(DRAWN_PATHS)
+    return SamplePaths(
+        few, *one_member(problem, solution, few.X), problem.domain.boundary(_OUTLINE_POINTS).points
+    )

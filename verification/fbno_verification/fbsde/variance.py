@@ -1,0 +1,55 @@
+"""Whether a branching estimate has a finite variance, and the offspring law that makes it least.
+
+If a particle has k children with a probability proportional to |c_k| M^k, where M(x)^2 is the estimate's
+second moment from x, then that moment is the least solution of
+
+    M(x)^2 = E[g(X_tau)^2 if tau <= T, and otherwise (sum of |c_k| M^k)^2 at X_T].
+
+This iterates that equation from zero, on sample lives from a cloud of points. It uses no PDE solver.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.polynomial.polynomial import polyval
+from scipy.spatial import KDTree
+
+from fbno_problem import Array, SolveError
+
+from .clock import Clock
+
+_NODES, _LIVES = 512, 48
+_SAFETY = 1.1  # on the nonlinear terms, for the cloud's sampling error
+_MOST_ITERATIONS = 5000
+_SETTLED = 1e-5
+_LEAST_SHARE = (
+    0.2  # of the largest M. Where the cloud saw too little, a smaller M would give rare huge weights
+)
+_NO_DATA = 1e-30
+
+
+class InfiniteVarianceError(SolveError):
+    """The branching estimate's standard error would mean nothing."""
+
+
+def root_second_moment(clock: Clock, random: np.random.Generator) -> Callable[[Array], Array]:
+    """M, as a function of points. Raises InfiniteVarianceError if the iteration has no limit."""
+    nodes = clock.problem.domain.interior(_NODES)
+    tree, lives = KDTree(nodes), clock.live(np.repeat(nodes, _LIVES, axis=0), random)
+    nearest, sizes = tree.query(lives.points)[1], np.abs(lives.coefficients.T)
+    sizes[2:] *= _SAFETY
+    squares, moment = np.zeros(_NODES * _LIVES), np.zeros(_NODES)
+    squares[lives.exited] = lives.g**2
+    for _ in range(_MOST_ITERATIONS):
+        with np.errstate(over="ignore", invalid="ignore"):
+            squares[~lives.exited] = polyval(moment[nearest], sizes, tensor=False) ** 2
+            before, moment = moment, np.sqrt(squares.reshape(_NODES, _LIVES).mean(axis=1))
+        if not np.isfinite(moment).all():
+            break
+        if (moment - before).max() <= _SETTLED * moment.max():
+            table = np.maximum(moment, _LEAST_SHARE * moment.max() or _NO_DATA)
+            return lambda points: np.asarray(table[tree.query(points)[1]])
+    raise InfiniteVarianceError(
+        "branching diffusion has no finite variance for this problem, or is too near to having none: the "
+        "equation for its second moment blows up. Make f0, g or alpha smaller, or the domain"
+    )
