@@ -1,5 +1,7 @@
 """Solids in STEP and BREP files, by way of gmsh, which is imported only when it is needed."""
 
+import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -28,6 +30,20 @@ STEP_OFF = 1e-4
 
 
 @contextmanager
+def _without_stdout() -> Iterator[None]:
+    """OpenCASCADE and Netgen print past gmsh's logger, which would spoil a command's JSON."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    try:
+        with Path(os.devnull).open("w") as nowhere:
+            os.dup2(nowhere.fileno(), 1)
+        yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)
+
+
+@contextmanager
 def gmsh_session(options: dict[str, float]) -> Iterator[Any]:
     """gmsh with an empty model, silent and on one thread so that its meshes are reproducible.
 
@@ -47,7 +63,8 @@ def gmsh_session(options: dict[str, float]) -> Iterator[Any]:
         for name, value in options.items():
             gmsh.option.setNumber(name, value)
         gmsh.model.add("fbno")
-        yield gmsh
+        with _without_stdout():
+            yield gmsh
     finally:
         if borrowed:
             gmsh.model.remove()

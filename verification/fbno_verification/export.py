@@ -72,6 +72,7 @@ def write_vtkhdf(path: str | os.PathLike[str], domain: Domain, solutions: Soluti
 def draw_slice(path: str | os.PathLike[str], domain: Domain, solutions: Solutions, row: int = 0) -> None:
     """Draw u on the plane of the first and the last axis through the centre, in the format of the suffix."""
     from matplotlib.figure import Figure
+    from matplotlib.ticker import MaxNLocator
 
     figure, target = Figure(figsize=(6, 4.8), layout="constrained"), Path(path)
     suffix = target.suffix.lower().lstrip(".")
@@ -91,7 +92,7 @@ def draw_slice(path: str | os.PathLike[str], domain: Domain, solutions: Solution
     names = ["xyz"[k] if domain.dimension <= 3 else f"x{k + 1}" for k in range(domain.dimension)]
     fixed = ", ".join(f"{names[k]} = {domain.origin[k]:.6g}" for k in range(1, domain.dimension - 1))
     plot.set(aspect="equal", xlabel=names[0], ylabel=names[-1], title=f"u at {fixed}" if fixed else "u")
-    figure.colorbar(filled, label="u")
+    figure.colorbar(filled, cax=plot.inset_axes((1.04, 0, 0.04, 1)), ticks=MaxNLocator(5), label="u")
     with _replacing(target) as raw:
         figure.savefig(raw, format=suffix, dpi=150, bbox_inches="tight")
 

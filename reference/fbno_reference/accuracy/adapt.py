@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from mpi4py import MPI
 
-from fbno_problem import Problem, Progress
+from fbno_problem import AccuracyError, Problem, Progress
 from fbno_problem.ranks import on_first_rank
 
 from ..arrays import Floats
@@ -103,9 +103,14 @@ def adapt(
                 return ""
         return f"a finer mesh would pass the limit of {mesher.budget:,} unknowns, which grows with MPI ranks"
 
-    say(f"meshing the {problem.domain.shape}")
+    say("meshing")
     mesher.remesh(None)
     degree, rounds = DEGREES[mesher.model.dimension][RUNGS - 1], 0
+    if (room := mesher.room(degree)) < 1:
+        raise AccuracyError(
+            f"the coarsest mesh of this domain needs {mesher.budget / room:,.0f} unknowns, and the limit is "
+            f"{mesher.budget:,}; remove its smallest features, or use more MPI ranks"
+        )
     while True:
         rounds += 1
         meshes = [mesher.curved(p) for p in range(degree - RUNGS + 1, degree + 1)]

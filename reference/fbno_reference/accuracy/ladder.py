@@ -15,10 +15,11 @@ from ..mesh.curved import CurvedMesh
 from ..solver.contraction import contraction
 from ..solver.linear import Method
 from ..solver.newton import SHORTEST_STRIDE
-from .measures import BoundaryMisfit, Difference, MissedSource, Norms
+from .measures import BoundaryMisfit, Difference, MissedSource, Norms, transform
 
 RUNGS = 3
-# If each degree multiplies the error by q, it is q / (1 - q) of the last difference. Twice that is taken,
+# If each degree multiplies the difference by q, the error is q times the last one where differences
+# oscillate, and q / (1 - q) times where they add up; their cosine tells which. Twice that is taken,
 # within these bounds: a small q can be luck, and a large one means that convergence has not begun.
 SAFETY, LEAST_FACTOR, GREATEST_FACTOR = 2.0, 0.5, 4.0
 # The iteration's share of eps.
@@ -70,7 +71,7 @@ class Ladder:
 
     def _prepare(self) -> None:
         low, middle, self.top = self.rungs
-        self._norms = Norms(middle.mesh), Norms(self.top.mesh)
+        self._norms = Norms(self.top.mesh)
         self._differences = Difference(low.mesh, middle.mesh), Difference(middle.mesh, self.top.mesh)
         self._missed, self._misfit = MissedSource(self.top.system), BoundaryMisfit(self.top.system)
 
@@ -98,12 +99,15 @@ class Ladder:
         return Assessment(top, estimate, ratio, np.isnan(top.reached) | (ends & clear), indicators)
 
     def _measure(self, parameters: Floats, u: list[Floats], locate: bool) -> tuple[Floats, Floats, Floats]:
-        norms = self._norms[1]
-        earlier = self._norms[0].squared(self._differences[0](u[0], u[1])).sum(axis=1)
-        parts = self._differences[1](u[1], u[2]), self._missed(parameters, u[2])
-        last, missed = (norms.squared(part).sum(axis=1) for part in parts)
+        norms, step = self._norms, self._differences[1]
+        before = transform(step.raise_degree, self._differences[0](u[0], u[1]))
+        parts = step(u[1], u[2]), self._missed(parameters, u[2])
+        earlier, last, missed, both = (
+            norms.squared(f).sum(axis=1) for f in (before, *parts, before + parts[0])
+        )
         ratio = np.sqrt(_divide(last, earlier))
-        factor = np.clip(SAFETY * ratio / np.maximum(1 - ratio, 0), LEAST_FACTOR, GREATEST_FACTOR)
+        cosine = np.nan_to_num((both - earlier - last) / (2 * np.sqrt(earlier * last))).clip(0, 1)
+        factor = np.clip(SAFETY * ratio / np.maximum(1 - cosine * ratio, 0), LEAST_FACTOR, GREATEST_FACTOR)
         squares, misfit = (factor**2 * last, SAFETY**2 * missed), self._misfit(parameters, u[2])
         size = norms.squared(u[2].take(self.top.mesh.cells, axis=1)).sum(axis=1)
         total = sum(squares) + misfit.sum(axis=1)

@@ -47,16 +47,16 @@ class Difference:
 
     def __init__(self, coarse: CurvedMesh, fine: CurvedMesh) -> None:
         self.coarse, self.fine = coarse, fine
-        self._raise = coarse.element.table(fine.element.nodes)
+        self.raise_degree = coarse.element.table(fine.element.nodes)
         points, jacobians = fine.map(fine.element.nodes)
-        gap = points - self._raise @ coarse.nodes[coarse.cells]
+        gap = points - self.raise_degree @ coarse.nodes[coarse.cells]
         inverse = inverses(jacobians.reshape(-1, *jacobians.shape[2:])).reshape(jacobians.shape)
         # The two geometries put a reference point at slightly different places; this undoes that.
         self._shift = np.einsum("cnki,cni->kcn", inverse, gap)
 
     def __call__(self, coarse: Floats, fine: Floats) -> Floats:
         local = fine.take(self.fine.cells, axis=1)
-        difference = local - transform(self._raise, coarse.take(self.coarse.cells, axis=1))
+        difference = local - transform(self.raise_degree, coarse.take(self.coarse.cells, axis=1))
         for shift, derivative in zip(self._shift, self.fine.element.derivatives, strict=True):
             difference -= shift * transform(derivative, local)
         return difference

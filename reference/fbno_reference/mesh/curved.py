@@ -43,7 +43,9 @@ def determinants(matrices: Floats) -> Floats:
     a = np.moveaxis(matrices, (-2, -1), (0, 1))
     if len(a) == 2:
         return np.asarray(a[0, 0] * a[1, 1] - a[0, 1] * a[1, 0])
-    return np.asarray((a[0] * np.cross(a[1], a[2], axis=0)).sum(axis=0))
+    return np.asarray(
+        sum(a[0, k] * (a[1, k - 2] * a[2, k - 1] - a[1, k - 1] * a[2, k - 2]) for k in range(3))
+    )
 
 
 def inverses(matrices: Floats) -> Floats:
@@ -92,8 +94,13 @@ class CurvedMesh:
     def map(self, points: Floats, cells: Integers | slice = slice(None)) -> tuple[Floats, Floats]:
         """The images (cells, points, d) of reference points, and the Jacobians dy_i/dxi_k there."""
         table = self.element.table(points)
-        nodes = self.nodes[self.cells[cells]]
-        return table @ nodes, np.stack([table @ d @ nodes for d in self.element.derivatives], axis=-1)
+        tables = np.vstack([table, *(table @ self.element.derivatives)])
+        nodes = self.nodes.T[:, self.cells[cells]]
+        d, count, size = nodes.shape
+        jets = (
+            (nodes.reshape(-1, size) @ tables.T).reshape(d, count, d + 1, len(points)).transpose(1, 3, 0, 2)
+        )
+        return jets[..., 0].copy(), jets[..., 1:]
 
     def measure(
         self, rule: tuple[Floats, Floats], cells: Integers | slice = slice(None)

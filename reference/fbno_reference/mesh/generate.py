@@ -1,5 +1,6 @@
 """Straight meshes from gmsh that stay valid when they are curved."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -19,9 +20,11 @@ CELLS_PER_TURN = 8
 VOLUME_FACTOR = 0.65
 # Curving may shrink det J to this share of the straight cell's. Below it, accuracy suffers.
 LEAST_QUALITY = 0.2
-REPAIRS = 12
+REPAIRS, STRICT_REPAIRS = 10, 4
 REPAIR_FACTOR = 0.7
 GMSH_SIMPLEX = {2: 2, 3: 4}
+FRONTAL, MESH_ADAPT = 6, 1
+FALLBACKS = ((1, FRONTAL), (1, MESH_ADAPT), (0.5, FRONTAL))
 
 
 @dataclass(frozen=True)
@@ -67,28 +70,37 @@ class Generated:
 
 def generate(model: Model, sizes: Sizes, degree: int = 4) -> Generated:
     """A mesh with at most these sizes, smaller where curving up to this degree would invert cells."""
-    for _ in range(REPAIRS):
-        mesh = _run_gmsh(model, sizes)
-        if (bad := _bad_cells(mesh, degree)).any():
-            split = _split_chords(mesh, bad)
-            if not _bad_cells(split, degree).any():
-                return split
-            sizes = mesh.refined_sizes(np.where(bad, REPAIR_FACTOR, 1))
-        else:
+    for attempt in range(REPAIRS):
+        # At a cone's tip no refinement improves the cells, so in the end any valid ones will do.
+        least = LEAST_QUALITY if attempt < STRICT_REPAIRS else 0
+        mesh = _first_success(model, sizes)
+        if not (bad := _bad_cells(mesh, degree, least)).any():
             return mesh
+        if not _bad_cells(split := _split_chords(mesh, bad), degree, least).any():
+            return split
+        sizes = mesh.refined_sizes(np.where(bad, REPAIR_FACTOR, 1))
     where = model.frame.to_space(mesh.straight.vertices[mesh.straight.cells[bad.argmax()]].mean(axis=0))
     raise AccuracyError(
-        f"{bad.sum()} of {len(bad)} curved cells are still inverted or nearly so after {REPAIRS} "
+        f"{bad.sum()} of {len(bad)} curved cells are still inverted after {REPAIRS} "
         f"refinements, one near {np.round(where, 6).tolist()}; round off or remove the sharp feature there"
     )
 
 
-def _run_gmsh(model: Model, sizes: Sizes) -> Generated:
+def _first_success(model: Model, sizes: Sizes) -> Generated:
+    """gmsh can fail on a coarse periodic surface, such as a cone, and succeed with other settings."""
+    for factor, algorithm in FALLBACKS:
+        with suppress(SolveError):
+            return _run_gmsh(model, replace(sizes, largest=factor * sizes.largest), algorithm)
+    return _run_gmsh(model, replace(sizes, largest=sizes.largest / 4), MESH_ADAPT)
+
+
+def _run_gmsh(model: Model, sizes: Sizes, algorithm: int) -> Generated:
     options = {
         "Mesh.MeshSizeMax": sizes.largest,
         "Mesh.MeshSizeFromPoints": 0,
         "Mesh.MeshSizeFromCurvature": CELLS_PER_TURN,
-        "Mesh.MeshSizeExtendFromBoundary": not len(sizes.values),
+        "Mesh.MeshSizeExtendFromBoundary": 0,
+        "Mesh.Algorithm": algorithm,
         "Mesh.MinimumCirclePoints": CELLS_PER_TURN - 1,
         "Mesh.LcIntegrationPrecision": 1e-3,
         "Mesh.OptimizeNetgen": 1,
@@ -96,20 +108,22 @@ def _run_gmsh(model: Model, sizes: Sizes) -> Generated:
     }
 
     def size_at(dimension: int, _: int, x: float, y: float, z: float, size: float) -> float:
-        return min(size, sizes.at((x, y, z))) * (VOLUME_FACTOR if dimension == 3 else 1)
+        return min(max(size, model.finest_by_curvature), sizes.at((x, y, z))) * (
+            VOLUME_FACTOR if dimension == 3 else 1
+        )
 
     with model.open(options) as gmsh:
         gmsh.model.mesh.setSizeCallback(size_at)
         try:
             gmsh.model.mesh.generate(model.dimension)
         except Exception as error:  # gmsh raises no narrower class
-            raise SolveError(f"gmsh could not mesh the {model.domain.shape}: {error}") from None
+            raise SolveError(f"gmsh could not mesh the domain: {error}") from None
         tags, coordinates, _ = gmsh.model.mesh.getNodes()
         used, cells = np.unique(
             gmsh.model.mesh.getElementsByType(GMSH_SIMPLEX[model.dimension])[1], return_inverse=True
         )
         if not len(used):
-            raise SolveError(f"gmsh made no cells in the {model.domain.shape}; check that it is closed")
+            raise SolveError("gmsh made no cells in the domain; check that it is closed")
         by_tag = np.zeros((int(tags.max()) + 1, 3))
         by_tag[tags] = coordinates.reshape(-1, 3)
         vertex_of_tag = np.full(len(by_tag), -1)
@@ -120,14 +134,14 @@ def _run_gmsh(model: Model, sizes: Sizes) -> Generated:
     return Generated(straight, by_tag[used], sizes)
 
 
-def _bad_cells(mesh: Generated, degree: int) -> Flags:
+def _bad_cells(mesh: Generated, degree: int, least: float) -> Flags:
     """Those that placing the vertices has turned over, or that curving squeezes."""
     straight = mesh.straight
     both = np.stack([straight.vertices, mesh.model_vertices[:, : straight.vertices.shape[1]]])
     corners = both[:, straight.cells]
     turned = determinants(corners[:, :, 1:] - corners[:, :, :1]).prod(axis=0) <= 0
     worst = np.min([quality(straight.curved(p)) for p in range(2, degree + 1)], axis=0)
-    return np.asarray(turned | ~(worst > LEAST_QUALITY))
+    return np.asarray(turned | ~(worst > least))
 
 
 def _split_chords(mesh: Generated, bad: Flags) -> Generated:

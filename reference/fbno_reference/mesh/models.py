@@ -19,6 +19,8 @@ from .frame import Frame
 Entities = list[tuple[int, int]]
 # Every model lies within 1 of the origin along each axis.
 FAR = 2.0
+# A cell of size h at a superellipsoid's seam becomes h to these powers across the seam and in depth.
+FLATTENING, THINNING = 1.8, 1.5
 # A cylinder shorter than this, in sizes, would be a ring of slivers.
 NEGLIGIBLE_LENGTH = 1e-3
 
@@ -28,6 +30,7 @@ class Model:
 
     coarsest = 0.6
     """The largest useful cell size. gmsh makes cells smaller where the boundary is more curved."""
+    finest_by_curvature = 0.0
 
     def __init__(self, domain: Domain) -> None:
         self.domain = domain
@@ -104,6 +107,22 @@ class RadialModel(Model):
         return directions * self.domain.radial(self.frame.embed(directions))[:, None] / self.frame.scale
 
 
+class SuperellipsoidModel(RadialModel):
+    """Cells are flattened against the seams and the boundary, which takes far fewer than small ones."""
+
+    domain: Superellipsoid
+
+    def place(self, vertices: Floats) -> Floats:
+        if self.domain.exponent >= 2:
+            return super().place(vertices)
+        lengths = np.linalg.norm(vertices, axis=1, keepdims=True)
+        powers = 1 + (FLATTENING - 1) * lengths**2
+        return super().place(
+            (1 - np.maximum(1 - lengths, 0) ** THINNING)
+            * unit(np.sign(vertices) * np.abs(vertices) ** powers)
+        )
+
+
 class ShellModel(Model):
     domain: Shell
 
@@ -155,6 +174,7 @@ class SolidModel(Model):
     """A user's solid. Each boundary edge and face is projected onto the curve or surface it came from."""
 
     domain: Solid
+    finest_by_curvature = 0.03  # the curvature at a cone's tip is infinite
 
     def open(self, options: dict[str, float]) -> AbstractContextManager[Any]:  # type: ignore[override]
         return self.domain.open(options)
@@ -183,7 +203,7 @@ class SolidModel(Model):
 MODELS: dict[type[Domain], type[Model]] = {
     Ball: RadialModel,
     Ellipsoid: RadialModel,
-    Superellipsoid: RadialModel,
+    Superellipsoid: SuperellipsoidModel,
     Star: RadialModel,
     Shell: ShellModel,
     Torus: TorusModel,
