@@ -79,7 +79,7 @@ def draw_slice(path: str | os.PathLike[str], domain: Domain, solutions: Solution
     if suffix not in figure.canvas.get_supported_filetypes():
         raise InputError(f"{path}: a picture's name must end in a format such as .png, .svg or .pdf")
     axes = _axes(domain, 2)
-    grid = _plane(domain, PIXELS)
+    grid = plane(domain, PIXELS)
     inside = domain.inside(grid.reshape(-1, domain.dimension)).reshape(grid.shape[:2])
     if not inside.any():
         raise InputError(
@@ -101,7 +101,7 @@ def _axes(domain: Domain, most: int) -> list[int]:
     return list(range(domain.dimension)) if domain.dimension <= most else [0, domain.dimension - 1]
 
 
-def _plane(domain: Domain, count: int) -> Array:
+def plane(domain: Domain, count: int) -> Array:
     """(count, count, d): a grid on the plane of the first and the last axis."""
     grid = np.tile(domain.origin, (count, count, 1))
     grid[..., 0], grid[..., -1] = np.meshgrid(*(np.linspace(*domain.bounds[:, k], count) for k in (0, -1)))
@@ -120,7 +120,7 @@ def _triangulate(domain: Domain) -> tuple[Array, NDArray[np.int64]]:
         )
         points = np.vstack([inner[domain.distance(inner) > CLEARANCE * spacing], outer])
     else:
-        grid = _plane(domain, PIXELS).reshape(-1, domain.dimension)
+        grid = plane(domain, PIXELS).reshape(-1, domain.dimension)
         points, spacing = grid[domain.inside(grid)], 2 * domain.size / PIXELS
     cells = Delaunay((points - domain.origin)[:, axes] / spacing).simplices.astype(np.int64)
     return points, cells[domain.inside(points[cells].mean(axis=1))]
