@@ -1,22 +1,26 @@
-"""The tensor-product parts of a batch of solutions, expanded again in small polynomials on the box's cells.
+"""A batch of solutions, expanded again in small polynomials on the cells of the operator's box.
 
 A point then costs about a hundred terms for each member, where the operator's own bases cost over ten
-thousand. The expansion is made one axis at a time, so it never evaluates those bases at scattered points.
+thousand. Those bases are expanded one axis at a time, and never evaluated at scattered points. The harmonic
+part is fitted cell by cell; where a pole is too near for that, it is summed as it stands.
 """
 
-import itertools
 import math
 
 import numpy as np
 import torch
-from numpy.polynomial import chebyshev
 from torch import Tensor
 
+from fbno_problem import Array
+
 from ..green import Field, Green
-from ..tensor_basis import BLOCK, TensorBasis, along_last_axes, interpolate, tensor_basis
+from ..tensor_basis import BLOCK, TensorBasis, along_last_axes, interpolate
+from .polynomials import derivative_matrices, fitting_nodes, tabulate, total_degree
 
 _MOST_PRODUCTS = 5 * 10**6  # of one member, before they are cut to the total degree
 _MOST_COEFFICIENTS = 6 * 10**7  # of all members: 500 MB
+_MOST_POLE_TERMS = 10**9  # in fitting the harmonic part: a few seconds
+_POINTS_AT_ONCE = 2048  # their tables stay in cache
 
 
 def affordable(dimension: int, members: int, pieces: int, degree: int) -> bool:
@@ -28,60 +32,67 @@ class Cells:
     """Chebyshev polynomials of one total degree, on `pieces` cells along each axis of [-1, 1]^d."""
 
     def __init__(self, green: Green, field: Field, pieces: int, degree: int) -> None:
-        nodes = green.grid.nodes
-        d, self.pieces = nodes.shape[1], pieces
-        powers = np.array([p for p in itertools.product(range(degree + 1), repeat=d) if sum(p) <= degree])
-        index = torch.from_numpy(np.ravel_multi_index(tuple(powers.T), (degree + 1,) * d))
-        self._basis = tensor_basis([np.eye(degree + 1)[None]] * d, index).to(nodes)
-        self._derivatives = nodes.new_tensor(_derivatives(powers, pieces))
-        corners = (degree + 1) * np.indices((pieces,) * d).reshape(d, -1, 1)
-        kept = np.ravel_multi_index(tuple(corners + powers.T[:, None]), (pieces * (degree + 1),) * d)
-        parts = [
-            _expand(basis, part, pieces, degree, torch.from_numpy(kept).to(nodes.device))
-            for basis, part in green._tensor_parts(field)
-        ]
+        like = green.grid.nodes
+        d, self.pieces, self.degree = like.shape[1], pieces, degree
+        self._green, self._harmonic = green, Field(harmonic=field.harmonic)
+        self._powers = total_degree(d, degree)
+        self._corners = np.indices((pieces,) * d).reshape(d, -1)
+        products = (degree + 1) * self._corners[..., None] + self._powers.T[:, None]
+        kept = torch.from_numpy(np.ravel_multi_index(tuple(products), (pieces * (degree + 1),) * d))
+        parts = [self._expand(basis, part, kept) for basis, part in green._tensor_parts(field)]
         self._coefficients = sum(parts[1:], parts[0])
+        self._whole = torch.zeros(pieces**d, dtype=torch.bool, device=like.device)
 
-    def locate(self, t: Tensor) -> tuple[Tensor, Tensor]:
-        """The cell of each point of the box, and the point's coordinates in that cell."""
+    def _expand(self, basis: TensorBasis, coefficients: Tensor, kept: Tensor) -> Tensor:
+        """Shape (cells, terms, members)."""
+
+        def local_series(axis: int) -> Tensor:
+            def factors(t: Array) -> Array:
+                return basis.table(axis, coefficients.new_tensor(t)).cpu().numpy()
+
+            return coefficients.new_tensor(interpolate(factors, self.degree, self.pieces)).flatten(0, 1)
+
+        matrices = [local_series(axis) for axis in range(len(basis.shape))]
+        blocks = basis._filled(coefficients).split(max(BLOCK // len(matrices[0]) ** len(matrices), 1))
+        return torch.cat([along_last_axes(block, matrices)[kept] for block in blocks], dim=2)
+
+    def absorb_harmonic(self, tolerances: Tensor) -> None:
+        """Add the harmonic part to each cell where its fit is within every member's tolerance."""
+        cells, terms, members = self._coefficients.shape
+        if cells * terms * self._green.harmonics.poles.size > _MOST_POLE_TERMS:
+            return
+        nodes, fit, misfit = map(tolerances.new_tensor, fitting_nodes(len(self._corners), self.degree))
+        middles = tolerances.new_tensor(2 * self._corners.T + 1) / self.pieces - 1
+        for block in torch.arange(cells).split(max(_POINTS_AT_ONCE // len(nodes), 1)):
+            points = (middles[block, None] + nodes / self.pieces).flatten(0, 1)
+            values = self._green.at(self._harmonic, points).view(members, len(block), -1)
+            good = ((values @ misfit.T).abs().amax(dim=2) <= tolerances[:, None]).all(dim=0)
+            self._coefficients[block[good]] += (values[:, good] @ fit.T).permute(1, 2, 0)
+            self._whole[block] = good
+
+    def round_to_single(self) -> None:
+        """Halves the cost of the products. Results keep the type of the points."""
+        self._coefficients = self._coefficients.float()
+
+    def __call__(self, t: Tensor, mix: Tensor) -> Tensor:
+        """`mix` times (value, gradient in t) at points of the box, shape (points, 1 + d, members)."""
+        d, (_, terms, members) = t.shape[1], self._coefficients.shape
         scaled = (t + 1) * self.pieces / 2
-        corner = scaled.long().clamp(0, self.pieces - 1)
-        strides = self.pieces ** torch.arange(t.shape[1] - 1, -1, -1, device=t.device)
-        return (corner * strides).sum(dim=1), 2 * (scaled - corner) - 1
-
-    def jets(self, cells: Tensor, local: Tensor, mix: Tensor) -> Tensor:
-        """`mix` times (value, gradient in t), shape (points, 1 + d, members). The cells must be sorted."""
-        table = self._basis.matrix(local)
-        derivatives = torch.tensordot(mix, self._derivatives, 1).transpose(0, 1).flatten(0, 1)
-        distinct, counts = cells.unique_consecutive(return_counts=True)
-        blocks = [
-            rows @ (derivatives @ self._coefficients[cell]).view(table.shape[1], -1)
-            for cell, rows in zip(distinct.tolist(), table.split(counts.tolist()), strict=True)
-        ]
-        return (blocks[0] if len(blocks) == 1 else torch.cat(blocks)).unflatten(1, (len(mix), -1))
-
-
-def _expand(basis: TensorBasis, coefficients: Tensor, pieces: int, degree: int, kept: Tensor) -> Tensor:
-    """Shape (cells, terms, members)."""
-
-    def local_series(axis: int) -> Tensor:
-        series = interpolate(
-            lambda t: basis.table(axis, coefficients.new_tensor(t)).cpu().numpy(), degree, pieces
-        )
-        return coefficients.new_tensor(series).flatten(0, 1)
-
-    matrices = [local_series(axis) for axis in range(len(basis.shape))]
-    blocks = basis._filled(coefficients).split(max(BLOCK // len(matrices[0]) ** len(matrices), 1))
-    return torch.cat([along_last_axes(block, matrices)[kept] for block in blocks], dim=2)
-
-
-def _derivatives(powers: np.ndarray, pieces: int) -> np.ndarray:
-    """The identity and then each d/dt_i, as matrices on the coefficients of these products."""
-    size = powers.max() + 1
-    slope = np.vstack([chebyshev.chebder(np.eye(size), scl=pieces), np.zeros(size)])
-    same = powers[:, None] == powers
-    along = (
-        slope[np.ix_(power, power)] * np.delete(same, axis, axis=2).all(axis=2)
-        for axis, power in enumerate(powers.T)
-    )
-    return np.stack([np.eye(len(powers)), *along])
+        corners = scaled.long().clamp(0, self.pieces - 1)
+        owners = (corners * self.pieces ** torch.arange(d - 1, -1, -1, device=t.device)).sum(dim=1)
+        local, order = (2 * (scaled - corners) - 1).cpu().numpy(), owners.argsort()
+        slopes = torch.tensordot(mix, t.new_tensor(derivative_matrices(self._powers, self.pieces)), 1)
+        slopes = slopes.transpose(0, 1).flatten(0, 1).to(self._coefficients)
+        # NumPy asks for huge pages, which makes the first write to a large array several times faster.
+        jets = torch.from_numpy(np.empty((len(t), (1 + d) * members), local.dtype)).to(t.device)
+        for rows in order.split(_POINTS_AT_ONCE):
+            table = torch.from_numpy(tabulate(self._powers, local[rows.cpu().numpy()])).to(slopes)
+            cells, counts = (part.tolist() for part in owners[rows].unique_consecutive(return_counts=True))
+            for cell, run, part in zip(cells, rows.split(counts), table.split(counts), strict=True):
+                jets.index_copy_(0, run, (part @ (slopes @ self._coefficients[cell]).view(terms, -1)).to(t))
+        jets = jets.view(len(t), 1 + d, members)
+        axes = [(), *((axis,) for axis in range(d))]
+        for rows in torch.nonzero(~self._whole[owners])[:, 0].split(_POINTS_AT_ONCE):
+            poles = torch.stack([self._green.at(self._harmonic, t[rows], axis) for axis in axes])
+            jets.index_add_(0, rows, torch.tensordot(mix, poles, 1).permute(2, 0, 1).contiguous())
+        return jets

@@ -8,15 +8,16 @@ from torch import Tensor
 
 from fbno_problem import Array
 
-from ..green import Field
 from ..solutions import Solutions
 from .cells import Cells, affordable
 
 MANY_POINTS = 4000  # for fewer, making and checking the cells costs more than it saves
-_SHARE_OF_EPS = 0.05  # of the operator's eps: the most that the cells may differ from it at a checked point
-_LADDER = ((3, 6), (4, 7), (5, 8), (6, 9), (8, 10), (12, 11), (24, 12))  # pieces and degree
+# The most that the cells may differ from the operator at a checked point, as shares of its eps: in u, and
+# in the gradient, where the operator's own error is several times eps.
+_SHARES_OF_EPS = (0.1, 0.5)
+_LADDER = ((3, 5), (4, 7), (8, 7), (8, 9), (12, 8), (12, 11), (24, 12))  # pieces and degree
+_SINGLE_FROM = 1e-5  # from this eps up, single precision's rounding is well under those shares
 _CHECKED_INSIDE, _CHECKED_ON_BOUNDARY = 256, 128
-_POINTS_AT_ONCE = 1024  # their tables stay in cache
 
 
 class Jets:
@@ -37,35 +38,43 @@ class Jets:
     @cached_property
     def cells(self) -> Cells | None:
         """The first cells that agree with the operator in every member's u and gradient, if any do."""
-        operator, solutions = self._operator, self.solutions
+        operator, field = self._operator, self.solutions.field
         domain = operator.problem.domain
         points = np.vstack([domain.interior(_CHECKED_INSIDE), domain.boundary(_CHECKED_ON_BOUNDARY).points])
         identity = torch.eye(domain.dimension).to(operator.box.matrix)
+
+        def agree(cells: Cells, members: slice) -> bool:
+            checks = zip(self._through(cells, points, identity), expected, allowed, strict=True)
+            return all(
+                (_largest(found - exact[members]) <= most[members]).all() for found, exact, most in checks
+            )
+
         with torch.no_grad():
-            expected = solutions(points), solutions(points, 1)
+            expected = self.solutions(points), self.solutions(points, 1)
+            allowed = [
+                share * operator.eps * _largest(e) for share, e in zip(_SHARES_OF_EPS, expected, strict=True)
+            ]
             for pieces, degree in _LADDER:
-                if not affordable(domain.dimension, len(solutions), pieces, degree):
+                if not affordable(domain.dimension, len(self.solutions), pieces, degree):
                     break
-                cells = Cells(operator.green, solutions.field, pieces, degree)
-                pairs = zip(self._through(cells, points, identity), expected, strict=True)
-                if all(
-                    (_largest(a - b) <= _SHARE_OF_EPS * operator.eps * _largest(b)).all() for a, b in pairs
+                # One member rejects most rungs, at a fraction of the cost.
+                if not agree(
+                    Cells(operator.green, field.map(lambda part: part[:1]), pieces, degree), slice(1)
                 ):
+                    continue
+                cells = Cells(operator.green, field, pieces, degree)
+                # By Markov's inequality, a misfit's slope is at most degree^2 over the cell's half width.
+                gain = degree**2 * pieces * torch.linalg.matrix_norm(operator.box.matrix, 2)
+                cells.absorb_harmonic(torch.minimum(allowed[0], allowed[1] / gain))
+                if operator.eps >= _SINGLE_FROM:
+                    cells.round_to_single()
+                if agree(cells, slice(None)):
                     return cells
         return None
 
     def _through(self, cells: Cells, points: Array, matrix: Tensor) -> tuple[Tensor, Tensor]:
-        """The harmonic part is summed as it is: its poles may lie in the cells that the boundary cuts."""
-        green, t = self._operator.green, self._operator.to_box(points)
-        harmonic = Field(harmonic=self.solutions.field.harmonic)
-        mix = torch.block_diag(t.new_ones(1, 1), matrix @ self._operator.box.matrix.T)  # type: ignore[no-untyped-call]
-        owners, local = cells.locate(t)
-        jets = t.new_empty(len(t), len(mix), len(self.solutions))
-        derivatives = [(), *((axis,) for axis in range(t.shape[1]))]
-        for rows in owners.argsort().split(_POINTS_AT_ONCE):
-            poles = torch.stack([green.at(harmonic, t[rows], derivative) for derivative in derivatives])
-            block = cells.jets(owners[rows], local[rows], mix)
-            jets.index_copy_(0, rows, block.add_(torch.tensordot(mix, poles, 1).permute(2, 0, 1)))
+        mix = torch.block_diag(matrix.new_ones(1, 1), matrix @ self._operator.box.matrix.T)
+        jets = cells(self._operator.to_box(points), mix)
         return jets[:, 0].T, jets[:, 1:].permute(2, 0, 1)
 
 

@@ -99,10 +99,12 @@ class Simulator:
         increments: ArrayLike | None = None,
     ) -> Paths:
         """Whole paths, all at once."""
-        batches = self._batches(start, count, seed, increments, most_steps=MAX_KEPT_ROWS)
+        batches = self._batches(start, count, seed, increments, kept=True)
         return Paths.join([self._walk.paths(*batch) for batch in batches])
 
-    def require_affordable(self, count: int, seed: int, most_steps: int = MAX_STEPS) -> None:
+    def require_affordable(self, count: int, seed: int, kept: bool = False) -> None:
+        """Refuse a simulation before it starts. Paths that are `kept` whole have a lower limit."""
+        most_steps = MAX_KEPT_ROWS if kept else MAX_STEPS
         if not isinstance(count, Integral) or not 1 <= count <= MAX_COUNT:
             raise InputError(f"count = {count}: must be a whole number of paths from 1 to {MAX_COUNT:,}")
         if not isinstance(seed, Integral) or seed < 0:
@@ -110,7 +112,7 @@ class Simulator:
         if (steps := count * self.typical_steps) > most_steps:
             raise InputError(
                 f"{count:,} paths with dt = {self.dt:g} take about {steps:.1e} steps, and the limit is "
-                f"{most_steps:.0e}{'' if most_steps == MAX_STEPS else ' for paths that are kept'}; "
+                f"{most_steps:.0e}{' for paths that are kept' if kept else ''}; "
                 "ask for fewer paths or a larger dt"
             )
 
@@ -121,7 +123,7 @@ class Simulator:
         seed: int,
         increments: ArrayLike | None,
         lifetimes: Array | None = None,
-        most_steps: int = MAX_STEPS,
+        kept: bool = False,
     ) -> list[Batch]:
         starts, horizon = self.domain.require_inside(start), self.horizon
         own = None if increments is None else self._checked(increments)
@@ -129,7 +131,7 @@ class Simulator:
             horizon = min(horizon, own.shape[1] * self.dt)
         if count is None:
             count = len(own) if own is not None else len(starts) if starts.ndim > 1 else DEFAULT_COUNT
-        self.require_affordable(count, seed, most_steps)
+        self.require_affordable(count, seed, kept)
         if starts.shape[:-1] not in ((), (1,), (count,)):
             raise InputError(
                 f"start has the shape {starts.shape}: give one point, or {count} for {count} paths"

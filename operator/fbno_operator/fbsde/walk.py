@@ -47,7 +47,7 @@ class Walk:
                 steps = min(steps, increments.shape[1] - taken)
             t = self.dt * (taken + np.arange(steps + 1))
             left = horizons[alive, None] - t
-            left[:, taken == 0 :][left[:, taken == 0 :] < _SLIVER * self.dt] = 0
+            left[(left < _SLIVER * self.dt) & (t > 0)] = 0
             durations = np.minimum(left[:, :-1], self.dt)
             if increments is None:
                 dw = random.standard_normal((*durations.shape, starts.shape[1]))

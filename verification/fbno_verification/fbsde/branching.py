@@ -2,6 +2,7 @@
 
 A particle diffuses until it exits, and scores g, or until its clock rings. It then has k independent
 children with a probability p_k, and scores c_k / p_k. The product of a tree's scores has the mean u(start).
+`clock.py` has the c_k, and `variance.py` the p_k.
 """
 
 from collections.abc import Callable
@@ -49,7 +50,7 @@ def branching_estimate(
     moment = root_second_moment(clock, random)
     sizes = [min(count - first, _TREES_AT_ONCE) for first in range(0, count, _TREES_AT_ONCE)]
     batches, particles = zip(*(_grow(clock, moment, root, size, random) for size in sizes), strict=True)
-    scores = np.concatenate(batches)
+    scores = clock.level + np.concatenate(batches)
     return Branching(
         float(scores.mean()), float(standard_error(scores)), tuple(root.tolist()), count, sum(particles)
     )

@@ -1,10 +1,12 @@
 """One life of a branching particle.
 
-With a clock T of rate beta, and u + (alpha - f0) / beta written as the sum of c_k(x) u^k,
+Let v = u - level, where the level is g's mean, so that the variance does not pay for a constant part of u.
+With a clock T of rate beta, and v + (alpha - f0) / beta written as the sum of c_k(x) v^k,
 
-    u(x) = E[g(X_tau) if tau <= T, and otherwise the sum of c_k(X_T) u(X_T)^k].
+    v(x) = E[g(X_tau) - level if tau <= T, and otherwise the sum of c_k(X_T) v(X_T)^k].
 """
 
+from math import comb
 from typing import NamedTuple
 
 import numpy as np
@@ -13,10 +15,11 @@ from numpy.typing import NDArray
 from fbno_operator.fbsde import Simulator
 from fbno_problem import Array, InputError, Problem, polynomial_in
 from fbno_problem.evaluation import evaluate
+from fbno_problem.expression import apply
 
 from .processes import member_values
 
-_RINGS = 4  # in a typical exit time. More of them lower the variance a little, and cost more
+_RINGS = 8  # in a typical exit time. More of them lower the variance a little, and cost more
 _SAMPLES = 1024
 _MOST_RINGS = 1000
 
@@ -24,7 +27,7 @@ _MOST_RINGS = 1000
 class Lives(NamedTuple):
     exited: NDArray[np.bool_]
     g: Array
-    """For the particles that exited."""
+    """Less the level, for the particles that exited."""
     points: Array
     """Where the others were when their clocks rang."""
     coefficients: Array
@@ -38,7 +41,12 @@ class Clock:
             raise InputError(
                 f"alpha = {problem.equation.alpha!r}: branching diffusion needs a polynomial in u"
             )
-        problem.parameters([member])
+        boundary = problem.domain.boundary(_SAMPLES).points
+        self.level = float(member_values(problem, member, problem.g, boundary).mean())
+        terms = [
+            apply("add", *(terms[h] * (comb(h, k) * self.level ** (h - k)) for h in range(k, len(terms))))
+            for k in range(len(terms))
+        ]
         self.problem, self.member, self.simulator = problem, member, Simulator(problem, dt=dt)
         self._terms = [terms[0] - problem.f0, *terms[1:]]
         linear = np.abs(evaluate(terms[1], problem.domain.interior(_SAMPLES))).max() if terms[1:] else 0
@@ -59,4 +67,4 @@ class Clock:
             coefficients[:, k] = member_values(self.problem, self.member, term, points) / self.rate
         coefficients[:, 1] += 1
         g = member_values(self.problem, self.member, self.problem.g, ends.exit_points[ends.finished])
-        return Lives(ends.finished, g, points, coefficients)
+        return Lives(ends.finished, g - self.level, points, coefficients)

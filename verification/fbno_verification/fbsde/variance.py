@@ -3,7 +3,7 @@
 If a particle has k children with a probability proportional to |c_k| M^k, where M(x)^2 is the estimate's
 second moment from x, then that moment is the least solution of
 
-    M(x)^2 = E[g(X_tau)^2 if tau <= T, and otherwise (sum of |c_k| M^k)^2 at X_T].
+    M(x)^2 = E[(g(X_tau) - level)^2 if tau <= T, and otherwise (sum of |c_k| M^k)^2 at X_T].
 
 This iterates that equation from zero, on sample lives from a cloud of points. It uses no PDE solver.
 """
@@ -18,7 +18,7 @@ from fbno_problem import Array, SolveError
 
 from .clock import Clock
 
-_NODES, _LIVES = 512, 48
+_NODES, _LIVES = 4096, 8  # moving a point to its nearest node adds diffusion, so the nodes must be many
 _SAFETY = 1.1  # on the nonlinear terms, for the cloud's sampling error
 _MOST_ITERATIONS = 5000
 _SETTLED = 1e-5

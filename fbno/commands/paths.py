@@ -1,0 +1,155 @@
+"""`fbno paths`: one member's FBSDE, from a start up to the exit time."""
+
+import io
+import math
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from .options import EPS, File, Json, Member, progress, report
+
+if TYPE_CHECKING:
+    from fbno_problem import Array, Domain
+
+_CHECKED_ROWS = 200_000  # Y and Z are evaluated on about this many points of the first paths
+_FEWEST_CHECKED = 8
+_PICTURES = (".png", ".svg", ".pdf")
+
+
+def paths(
+    file: File,
+    start: Annotated[
+        str | None,
+        typer.Option("--start", metavar="X,Y,Z", help="Where the paths start. [default: the middle]"),
+    ] = None,
+    count: Annotated[int, typer.Option("--count", help="The number of paths.")] = 10_000,
+    dt: Annotated[
+        float | None, typer.Option("--dt", help="The time step. [default: from the domain and gamma]")
+    ] = None,
+    horizon: Annotated[
+        float | None, typer.Option("--horizon", help="Stop paths at this time. [default: never reached]")
+    ] = None,
+    seed: Annotated[int, typer.Option("--seed", help="The same seed gives the same paths.")] = 0,
+    member: Member = 0,
+    eps: Annotated[
+        float | None,
+        typer.Option(
+            "--eps",
+            help=f"The relative L2 error that Y and Z must reach. [default: {EPS:g}, with a warning if only Y can]",
+        ),
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option("--out", metavar="PATHS.npz", help="Save t, X, dW, Y and Z of every path.")
+    ] = None,
+    plot: Annotated[
+        Path | None, typer.Option("--plot", metavar="PATHS.png", help="Draw the first few paths.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Simulate the FBSDE up to the exit time, and give Y0, Z0 and exit statistics.
+
+    X = start + sqrt(2 gamma) W, Y = u(X), Z = sqrt(2 gamma) grad u(X), and the driver is alpha - f0.
+    """
+    import numpy as np
+
+    from fbno_operator.fbsde import Simulator, solve_with_gradient, standard_error
+    from fbno_problem import AccuracyError, load, write_whole
+    from fbno_verification.fbsde import backward_sums, draw_paths, sample_paths
+    from fbno_verification.fbsde.processes import diffusion, one_member
+
+    _require_file("--out", out, (".npz",))
+    _require_file("--plot", plot, _PICTURES)
+    problem, target = load(file), EPS if eps is None else eps
+    point = _read_start(start, problem.domain)
+    simulator = Simulator(problem, dt=dt, horizon=horizon)
+    simulator.require_affordable(count, seed, kept=out is not None)
+
+    show = progress()
+    solution, z_error = solve_with_gradient(problem, member, point, target, show)
+    if z_error > target:
+        shortfall = f"Y meets eps = {target:g}, but Z's estimated error gets only to {z_error:.1e}"
+        if eps is not None:
+            raise AccuracyError(f"{shortfall}; ask for a larger eps")
+        _warn(shortfall)
+
+    show(f"paths: simulating {count:,} with dt = {simulator.dt:g}")
+    if out:
+        kept = simulator.paths(point, count, seed)
+    else:
+        checked = max(_CHECKED_ROWS // simulator.typical_steps, _FEWEST_CHECKED)
+        kept = next(simulator.batches(point, count, seed)).head(checked)
+    exits = kept if len(kept) == count else simulator.exits(point, count, seed)
+    if exits.unfinished:
+        _warn(
+            f"{exits.unfinished:,} of {count:,} paths had not left by t = {simulator.horizon:g}, so the mean "
+            "exit time is a lower bound; raise --horizon"
+        )
+    y, z = one_member(problem, solution, kept.X)
+    sums = backward_sums(problem, member, kept, y, z)
+    payoffs, gradient = sums.terminal + sums.alpha - sums.f0, solution.evaluate(point, 1)[0, 0]
+
+    if out:
+        buffer = io.BytesIO()
+        np.savez(buffer, **vars(kept), Y=y, Z=z)
+        write_whole(out, buffer.getvalue())
+    if plot:
+        buffer = io.BytesIO()
+        draw_paths(sample_paths(problem, solution, kept)).savefig(buffer, format=plot.suffix[1:], dpi=150)
+        write_whole(plot, buffer.getvalue())
+    result = {
+        "y0": float(solution.evaluate(point)[0, 0]),
+        "z0": (diffusion(problem) @ gradient).tolist(),
+        "grad": gradient.tolist(),
+        "error_estimate": float(solution.error_estimate[0]),
+        "z_error_estimate": z_error,
+        "y0_from_paths": float(payoffs.mean()),
+        "y0_from_paths_stderr": float(standard_error(payoffs)),
+        "mean_exit_time": exits.mean_exit_time,
+        "mean_exit_time_stderr": exits.mean_exit_time_stderr,
+        "unfinished": exits.unfinished,
+        "start": point.tolist(),
+        "count": count,
+        "dt": simulator.dt,
+        "horizon": simulator.horizon,
+        "seed": seed,
+    }
+    report({key: _without_nan(value) for key, value in result.items()}, as_json)
+
+
+def _read_start(text: str | None, domain: "Domain") -> "Array":
+    from fbno_problem import InputError
+    from fbno_verification.fbsde import middle
+
+    if text is None:
+        return middle(domain)
+    example = ",".join(f"{x:.12g}" for x in middle(domain))
+    try:
+        numbers = [float(part) for part in text.strip("()[] ").split(",")]
+    except ValueError:
+        numbers = []
+    if len(numbers) != domain.dimension:
+        raise InputError(f"--start {text!r}: needs {domain.dimension} numbers and commas, such as {example}")
+    try:
+        return domain.require_inside(numbers)
+    except InputError:
+        raise InputError(
+            f"--start {text} is outside the {domain.shape}; give a point of the closed domain, such as {example}"
+        ) from None
+
+
+def _require_file(option: str, path: Path | None, suffixes: tuple[str, ...]) -> None:
+    from fbno_problem import InputError
+
+    if path is not None and (path.suffix.lower() not in suffixes or path.is_dir()):
+        raise InputError(f"{option} {path}: must be a file whose name ends in {' or '.join(suffixes)}")
+
+
+def _warn(message: str) -> None:
+    print(f"fbno: warning: {message}", file=sys.stderr)
+
+
+def _without_nan(value: Any) -> Any:
+    """One path has no standard error, and JSON has no NaN."""
+    return None if isinstance(value, float) and math.isnan(value) else value
