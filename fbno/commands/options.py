@@ -39,6 +39,11 @@ Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 _QUIET_SECONDS = 2  # work that ends sooner than this needs no progress lines
 
 
+def first_rank() -> bool:
+    """Whether this process speaks for its MPI job. The launcher's variable tells without starting MPI."""
+    return all(os.environ.get(name, "0") == "0" for name in ("PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK"))
+
+
 def progress() -> Callable[[str], None]:
     """A callback that writes status lines to stderr, with the time since this call."""
     start = time.monotonic()
@@ -50,14 +55,14 @@ def progress() -> Callable[[str], None]:
     return show
 
 
-def require_output(path: Path | None, suffix: str) -> None:
+def require_output(path: Path | None, *suffixes: str) -> None:
     """Refuse a bad output path before the work. The suffix also keeps an input file from being overwritten."""
     from fbno_problem import InputError
 
     if path is None:
         return
-    if path.suffix.lower() != suffix or path.is_dir():
-        raise InputError(f"{path}: the output must be a file whose name ends in {suffix}")
+    if path.suffix.lower() not in suffixes or path.is_dir():
+        raise InputError(f"{path}: the output must be a file whose name ends in {' or '.join(suffixes)}")
     folder = next(parent for parent in path.absolute().parents if parent.exists())
     if not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise InputError(f"{path}: cannot be written, because {folder} is not a folder that you may write to")

@@ -24,7 +24,7 @@ class Box(Stored):
         return ((points - self.centre) @ self.matrix.T).to(self.matrix.dtype)
 
     def physical(self, points: Tensor) -> Tensor:
-        return points @ torch.linalg.inv(self.matrix).T + self.centre
+        return points @ self.matrix.inverse().T + self.centre
 
 
 class Geometry:

@@ -103,7 +103,7 @@ class Checker(Stored):
         mass = _excess(
             probed - split.sources(coefficients, self.probes), seen - split.sources(coefficients, grid.nodes)
         )
-        exit_time = self.derived("exit time", lambda: fine(seen.new_ones(1, len(grid.nodes))).max())
+        exit_time: Tensor = self.derived("exit time", lambda: fine(seen.new_ones(1, len(grid.nodes))).max())
         return mass * exit_time
 
 

@@ -52,7 +52,7 @@ class Poles(Stored):
         return slope * ((derivative[0] == derivative[1]) - d * gaps[0] * gaps[1] * inverse**2) * stretch
 
     def _blocks(self, points: Tensor) -> tuple[Tensor, ...]:
-        return points.split(max(BLOCK // 8 // self.size, 64))
+        return torch.split(points, max(BLOCK // 8 // self.size, 64))
 
     def matrix(self, points: Tensor) -> Tensor:
         """Every function at every point, shape (points, size)."""
@@ -89,8 +89,12 @@ class Harmonics(Stored):
 
     def smoothest_first(self) -> Tensor:
         """Rows of coefficients, ordered as the spherical harmonics are by degree."""
-        scaled = self.triangle / self.triangle.norm(dim=0)
-        return self.derived("order", lambda: torch.linalg.svd(scaled)[0].T.contiguous())
+
+        def order() -> Tensor:
+            left: Tensor = torch.linalg.svd(self.triangle / self.triangle.norm(dim=0))[0]
+            return left.T.contiguous()
+
+        return self.derived("order", order)
 
 
 @dataclass(frozen=True)

@@ -113,7 +113,8 @@ class Inputs:
                     f"a value for each of the operator's {'boundary' if name == 'g' else 'source'}_points"
                 )
         values = torch.atleast_2d(values)[:, : len(points)]
-        return values.expand(len(values), len(points))
+        rows: Tensor = values.expand(len(values), len(points))
+        return rows
 
     def batched(self, *samples: Tensor) -> list[Tensor]:
         """The samples with one row for each member; a single row is shared."""

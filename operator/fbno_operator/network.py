@@ -40,7 +40,7 @@ class Layer(nn.Module):
 
             def values(field: Field) -> Tensor:
                 both = torch.cat([green.on(field, green.grid), green.at(field, points)], dim=1)
-                return both.unflatten(0, (len(v), -1))
+                return both.view(len(v), len(self.read), -1)
 
             singular = values(green.convolve(sources))
             smooth = values(green.field(sources))

@@ -106,4 +106,4 @@ def spectral_radius(green: Linear, alpha: Pointwise, u: Tensor, damping: float =
     e = green(1 + torch.linspace(-0.5, 0.5, u.shape[1]).to(u).expand_as(u))
     for _ in range(6):
         e = step(step(torch.nn.functional.normalize(e, eps=1e-30)))
-    return e.norm(dim=1).sqrt()
+    return e.square().sum(dim=1).pow(1 / 4)

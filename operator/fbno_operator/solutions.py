@@ -123,7 +123,7 @@ class Solutions:
             for axes in itertools.combinations_with_replacement(range(d), order)
         }
         ordered = [distinct[tuple(sorted(axes))] for axes in itertools.product(range(d), repeat=order)]
-        values = torch.stack(ordered, dim=-1).unflatten(-1, (d,) * order) @ matrix
+        values: Tensor = torch.stack(ordered, dim=-1).unflatten(-1, (d,) * order) @ matrix
         return values if order == 1 else matrix.T @ values
 
     def evaluate(self, points: ArrayLike, order: int = 0) -> Array:

@@ -81,9 +81,7 @@ class Domain(Model):
 
     def _cutoff(self, offsets: list[Expression]) -> Expression:
         """By default, a paraboloid on the largest ball that fits."""
-        points = self.interior(4096)
-        depth = self.distance(points)
-        middle = points[depth.argmax()] - self.origin
+        middle, depth = self.middle - self.origin, self.distance(self.middle[None])
         squares = ((offset - float(shift)) ** 2 for offset, shift in zip(offsets, middle, strict=True))
         return apply("max", 0, 1 - apply("add", *squares) / float(depth.max()) ** 2)
 
@@ -95,6 +93,12 @@ class Domain(Model):
     def origin(self) -> Array:
         """The centre as an array."""
         return np.array(self.centre or [0.0] * self.dimension)
+
+    @cached_property
+    def middle(self) -> Array:
+        """A point deep inside: the centre, unless a sample is further from the boundary."""
+        points = np.vstack([self.origin, self.interior(1024)])
+        return np.asarray(points[self.distance(points).argmax()])
 
     @cached_property
     def bounds(self) -> Array:

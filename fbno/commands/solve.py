@@ -1,0 +1,78 @@
+"""fbno solve"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from . import options
+from .options import Build, Solver
+
+if TYPE_CHECKING:
+    from fbno_problem import Problem, Solutions
+
+
+def solve(
+    file: options.File,
+    solver: options.With = Solver.reference,
+    build: options.BuildOption = Build.adapted,
+    eps: options.Eps = options.EPS,
+    at: Annotated[
+        Path | None, typer.Option(help="A CSV file with a point in each row. By default, the middle.")
+    ] = None,
+    member: options.Member = 0,
+    saved: Annotated[
+        Path | None, typer.Option("--load", help="Use an operator that `fbno build` saved.")
+    ] = None,
+    out: Annotated[Path | None, typer.Option(help="Write u for ParaView, as U.vtkhdf.")] = None,
+    picture: Annotated[
+        Path | None, typer.Option("--slice", help="Draw a slice of u, as PNG, SVG or PDF.")
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Solve one problem, and print u and its gradient. Under mpiexec the reference's mesh is partitioned."""
+    from fbno_problem import load, read_points, require_eps
+
+    from ..solving import solve as run
+
+    require_eps(eps)
+    problem = load(file)
+    points = problem.domain.middle[None] if at is None else read_points(at, problem.domain)
+    options.require_output(out, ".vtkhdf")
+    options.require_output(picture, ".png", ".svg", ".pdf")
+    if saved is None:
+        solutions = run(
+            problem, solver.value, eps, members=[member], build=build.value, progress=options.progress()
+        )
+    else:
+        solutions = _with_saved(saved, problem, member, eps)
+    if not options.first_rank():
+        return
+    if out or picture:
+        from fbno_verification import export
+
+        for path, write in ((out, export.write_vtkhdf), (picture, export.draw_slice)):
+            if path is not None:
+                write(path, problem.domain, solutions)
+
+    summary: dict[str, Any] = {
+        "error_estimate": float(solutions.error_estimate[0]),
+        "picard_steps": int(solutions.picard_steps[0]),
+        "contraction": float(solutions.contraction[0]),
+        **{key: value for key, value in solutions.details.items() if key != "picard_steps"},
+    }
+    values = {"points": points, "u": solutions.evaluate(points)[0], "grad": solutions.evaluate(points, 1)[0]}
+    columns = {key: array.tolist() for key, array in values.items()}
+    options.report(summary | columns if as_json else summary, as_json)
+    if not as_json:
+        print()
+        for point, u, gradient in zip(*columns.values(), strict=True):
+            print(f"u{options.show(point)} = {u:.10g}   grad u = {options.show(gradient)}")
+
+
+def _with_saved(path: Path, problem: "Problem", member: int, eps: float) -> "Solutions":
+    import fbno_operator
+
+    solutions = fbno_operator.load(path).replace(eps=eps).solve_members(problem, [member])
+    solutions.require_accurate()
+    return solutions

@@ -1,0 +1,86 @@
+"""fbno verify"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..gallery import example
+from . import options
+
+STUDIES = ("ball", "torus", "capsule", "superellipsoid", "ball-4d")
+"""The examples that --all reports on. The first is the built-in study."""
+
+
+def verify(
+    file: Annotated[
+        Path | None, typer.Argument(metavar="[FILE]", help="By default, the built-in study.")
+    ] = None,
+    out: Annotated[Path, typer.Option(help="The folder for the report.")] = Path("reports"),
+    eps: Annotated[
+        float | None, typer.Option(help="The least eps to table; 1e-6 on a smooth domain.")
+    ] = None,
+    norm: Annotated[
+        list[str] | None, typer.Option(help="Table Lp, W2p or boundary too. May be repeated.")
+    ] = None,
+    members: Annotated[int, typer.Option(help="How many of the family's members to use.")] = 32,
+    truth: Annotated[
+        Path | None, typer.Option(help="Reuse the ground truth that `fbno batch` stored.")
+    ] = None,
+    operator: Annotated[
+        str | None, typer.Option(metavar="MODULE:FACTORY", help="Score your operator.")
+    ] = None,
+    thorough: Annotated[bool, typer.Option("--thorough", help="Add every norm, sweep and claim.")] = False,
+    everything: Annotated[bool, typer.Option("--all", help="Make every report. Resumes if stopped.")] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Measure depth, width and rank against eps, judge the paper's claims, and write a report."""
+    from fbno_problem import InputError, SolveError, load
+
+    options.require_output(out / "rates.json", ".json")
+    if everything:
+        if file or operator or truth or eps or norm:
+            raise InputError("--all runs the built-in studies as they are, so it takes only --out")
+        return _everything(out, as_json)
+    problem = example(STUDIES[0]) if file is None else load(file)
+
+    from fbno_verification.verify import verify as run
+
+    study = run(
+        problem,
+        out,
+        eps,
+        norms=norm or (),
+        members=members,
+        thorough=thorough,
+        stored=truth,
+        progress=options.progress(),
+    )
+    if study is None:
+        return None
+    summary: dict[str, object] = {claim.name: f"{claim.verdict}: {claim.measured}" for claim in study.claims}
+    for row in study.rows:
+        if row.reached and row.norm == "L2":
+            summary[f"{row.build}_build"] = (
+                f"{row.eps:.0e} in L2 at depth {row.depth}, width {row.width}, rank {row.rank}"
+            )
+    options.report(summary | {"report": str(out / "report.md")}, as_json)
+    for check in study.checks:
+        if not check.passed:
+            raise SolveError(
+                f"a check of the study failed, so no verdict stands: {check.name} ({check.value:.1e} > {check.bound:.1e})"
+            )
+    return None
+
+
+def _everything(out: Path, as_json: bool) -> None:
+    from fbno_problem import InputError, SolveError
+    from fbno_verification.batch import world
+    from fbno_verification.everything import verify_everything
+
+    if world().Get_size() > 1:
+        raise InputError("--all runs in one process; under mpiexec, verify one problem file at a time")
+    studies = verify_everything({name: example(name) for name in STUDIES}, out, options.progress(), {})
+    options.report({"index": str(out / "index.md")}, as_json)
+    if failed := [name for name, study in studies.items() if not study.passed]:
+        raise SolveError(f"a check failed in the studies {', '.join(failed)}; see their reports")

@@ -1,0 +1,11 @@
+import os
+
+from hypothesis import settings
+
+# The same examples on every run, and no deadline for a busy machine to miss.
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+# Each of pytest's workers has one core. This must come before NumPy and torch are imported.
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ["OMP_NUM_THREADS"] = "1"

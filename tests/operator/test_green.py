@@ -1,0 +1,123 @@
+"""Phi, Psi and S_gamma against closed forms."""
+
+from functools import cache
+from math import comb, gamma, pi
+
+import numpy as np
+import pytest
+import torch
+from known import FULL_GAMMA, relative
+from scipy import integrate
+
+from fbno_operator.box import Geometry
+from fbno_operator.green import Field, Green, make_volume
+from fbno_operator.harmonic import Placement, Spacing
+from fbno_problem import Ball, Ellipsoid
+
+
+def green_on(domain, diffusivity, resolution, degree=None, poles=300):
+    geometry = Geometry(domain, np.array(diffusivity, dtype=float))
+    harmonics = Placement(geometry, Spacing.even(geometry, poles)).harmonics(1e-10)
+    volume = make_volume(geometry, resolution, degree, 1e-11)
+    return geometry, Green(volume=volume, harmonics=harmonics, modes=None, wavelets=None)
+
+
+def sampled(geometry, points, function):
+    return torch.from_numpy(function(geometry.physical(points.numpy())))[None]
+
+
+def bump_potential(r, power, d):
+    """Phi * (1 - r^2)^power inside the unit ball: the radial solution, joined to the field of its charge."""
+    terms = [(-1) ** k * comb(power, k) for k in range(power + 1)]
+    charge = sum(c / (2 * k + d) for k, c in enumerate(terms))
+    inside = sum(c * (1 - r ** (2 * k + 2)) / ((2 * k + 2) * (2 * k + d)) for k, c in enumerate(terms))
+    return inside + (charge / (d - 2) if d > 2 else 0)
+
+
+@pytest.mark.parametrize(
+    ("d", "resolution", "bound"), [(2, 32, 1e-8), (3, 16, 1e-6), (3, 28, 1e-8), (4, 12, 1e-5)]
+)
+def test_the_convolution_of_a_bump_is_its_closed_form(d, resolution, bound):
+    geometry, green = green_on(Ball(radius=1, dimension=d), np.eye(d), resolution, poles=20)
+    source = sampled(geometry, green.grid.nodes, lambda x: (1 - (x**2).sum(axis=1)) ** 6)
+    points = np.vstack([geometry.domain.interior(200), geometry.domain.boundary(50).points])
+    found = green.at(green.convolve(source), geometry.box(torch.from_numpy(points)))[0]
+    assert relative(found, bump_potential(np.linalg.norm(points, axis=1), 6, d)) < bound
+
+
+def test_the_convolution_is_with_the_corrected_eq_5_and_not_the_printed_one():
+    """At the centre, for a full gamma, against a direct integral over directions."""
+    diffusivity = np.array(FULL_GAMMA)
+    geometry, green = green_on(Ball(radius=1), diffusivity, 20, poles=20)
+    source = sampled(geometry, green.grid.nodes, lambda x: (1 - (x**2).sum(axis=1)) ** 6)
+    found = green.at(green.convolve(source), geometry.box(torch.zeros(1, 3, dtype=torch.float64))).item()
+    directions, weights = integrate.lebedev_rule(41)
+    constant = gamma(5 / 2) / (3 * pi**1.5) / 14  # C_3, times the integral of r (1 - r^2)^6
+
+    def integral(matrix, determinant):
+        return (
+            constant
+            * determinant
+            * weights
+            @ np.einsum("ip,ij,jp->p", directions, matrix, directions) ** -0.5
+        )
+
+    root = np.sqrt(np.linalg.det(diffusivity))
+    assert found == pytest.approx(integral(np.linalg.inv(diffusivity), 1 / root), rel=1e-7)
+    assert abs(found / integral(diffusivity, root) - 1) > 0.1
+
+
+@cache
+def unit_ball(d):
+    return green_on(Ball(radius=1, dimension=d), np.eye(d), {3: 24, 4: 14}[d], poles={3: 300, 4: 800}[d])
+
+
+@pytest.mark.parametrize(("d", "degree"), [(3, 0), (3, 1), (3, 2), (3, 5), (4, 0), (4, 2)])
+def test_psi_has_the_eigenvalues_of_the_ball(d, degree):
+    """Psi sees only a source's harmonic part, so a flat radial weight on a harmonic only rescales it."""
+    geometry, green = unit_ball(d)
+
+    def harmonic(x):
+        return ((x[:, 0] + 1j * x[:, 1]) ** degree).real
+
+    source = sampled(geometry, green.grid.nodes, lambda x: harmonic(x) * (1 - (x**2).sum(axis=1)) ** 6)
+    share = (2 * degree + d) * integrate.quad(lambda r: r ** (2 * degree + d - 1) * (1 - r**2) ** 6, 0, 1)[0]
+    points = geometry.domain.interior(200)
+    found = green.at(Field(harmonic=green.psi(source)), geometry.box(torch.from_numpy(points)))[0]
+    eigenvalue = -1 / ((2 * degree + d - 2) * (2 * degree + d))
+    assert relative(found, eigenvalue * share * harmonic(points)) < 2e-4
+
+
+def test_s_gamma_extends_a_gamma_harmonic_function():
+    diffusivity = np.array(FULL_GAMMA)
+    geometry, green = green_on(Ellipsoid(semi_axes=(1, 0.8, 0.6), centre=(3, 0, 0)), diffusivity, 6)
+
+    def charge(x):
+        gaps = x - [3, 2.5, 1]
+        return np.einsum("pi,ij,pj->p", gaps, np.linalg.inv(diffusivity), gaps) ** -0.5
+
+    points = geometry.domain.interior(200)
+    field = green.extend(sampled(geometry, green.harmonics.points, charge))
+    assert relative(green.at(field, geometry.box(torch.from_numpy(points)))[0], charge(points)) < 1e-8
+
+
+def test_a_flat_source_added_to_a_constant_does_as_well_as_alone():
+    geometry, green = green_on(Ball(radius=1), np.eye(3), 22, degree=10)
+    points = geometry.domain.interior(300)
+    r, t = np.linalg.norm(points, axis=1), geometry.box(torch.from_numpy(points))
+    flat = sampled(geometry, green.grid.nodes, lambda x: 10 * (1 - (x**2).sum(axis=1)) ** 6)
+    exact_flat = 10 * (bump_potential(r, 6, 3) - bump_potential(1, 6, 3))
+    alone = relative(green.at(green.field(flat), t)[0], exact_flat)
+    assert alone < 3e-6
+    assert relative(green.at(green.field(torch.ones_like(flat)), t)[0], (1 - r**2) / 6) < 1e-9
+    assert relative(green.at(green.field(flat + 1), t)[0], exact_flat + (1 - r**2) / 6) < alone
+
+
+def test_the_dense_matrix_is_the_same_operator():
+    _, green = green_on(Ball(radius=1), np.eye(3), 8, degree=6, poles=100)
+    sources = torch.randn(
+        3, len(green.grid.nodes), dtype=torch.float64, generator=torch.Generator().manual_seed(0)
+    )
+    dense = green.for_uses(10**6)
+    assert dense is not green
+    assert relative(dense(sources), green(sources).numpy()) < 1e-8

@@ -1,0 +1,154 @@
+"""The operator as an ordinary torch module."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from known import problem, relative
+from safetensors.torch import save_file
+
+import fbno_operator
+from fbno_problem import Ball, InputError
+
+DISC = Ball(radius=1, dimension=2)
+TASK = problem(DISC, gamma=[[1, 0.2], [0.2, 0.8]], alpha="(1 + x/2)*u^2", f0="-cos(x)", g="0.2*y")
+POINTS = DISC.interior(12)
+
+
+@pytest.fixture(scope="module")
+def operator():
+    return fbno_operator.build(TASK, 1e-5)
+
+
+def test_every_form_of_input_gives_the_same(operator):
+    expected = operator("-cos(x)", "0.2*y", POINTS).numpy()
+    x, boundary = operator.source_points, operator.boundary_points
+    forms = [
+        (lambda p: -torch.cos(p[:, 0]), lambda p: 0.2 * p[:, 1]),
+        (lambda p: -np.cos(p.numpy()[:, 0]), "0.2*y"),
+        (-x[:, 0].cos(), 0.2 * boundary[None, :, 1].numpy()),
+        ([TASK.f0], [TASK.g]),
+    ]
+    for f0, g in forms:
+        assert relative(operator(f0, g, torch.from_numpy(POINTS)), expected) < 1e-13
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda op: op(torch.zeros(7), 0, POINTS), "source_points"),
+        (lambda op: op([-1, -1], [0, 0, 0], POINTS), "one number of members"),
+        (lambda op: op("1/x", 0, POINTS), "denominator is zero"),
+        (lambda op: op("k*x", 0, POINTS), "unknown name 'k'"),
+        (lambda op: op(-1, 0, [[2, 0]]), "outside the ball"),
+        (lambda op: op(-1, 0, POINTS, 3), "order = 3"),
+        (lambda op: op(-1, 0, np.zeros((3, 4, 2))), r"\(1, count, d\)"),
+        (lambda op: op.solve_members(TASK.replace(alpha="u^2"), [0]), "another alpha"),
+        (
+            lambda op: op.solve_members(TASK.replace(domain=Ball(radius=2, dimension=2)), [0]),
+            "another domain",
+        ),
+        (lambda op: fbno_operator.build(TASK, 0), "eps = 0"),
+        (lambda op: fbno_operator.build(TASK, lifting=2), "paper build"),
+    ],
+)
+def test_bad_calls_name_their_cause(operator, call, cause):
+    with pytest.raises(InputError, match=cause):
+        call(operator)
+
+
+def test_each_member_may_have_its_own_points(operator):
+    solutions = operator.solve([-1, -0.5], "0.2*y")
+    own = np.stack([POINTS[:6], POINTS[6:]])
+    for order in (0, 1, 2):
+        shared = solutions(POINTS, order)
+        assert torch.allclose(solutions(own, order), torch.stack([shared[0, :6], shared[1, 6:]]))
+
+
+def test_gradcheck_through_f0_g_alpha_and_the_points(operator):
+    def u(a, b, c, points):
+        f0, g = (lambda p: -a[0] * torch.cos(a[1] * p[:, 0])), (lambda p: b * p[:, 1])
+        alpha = [c[0], 0, lambda p: c[1] + c[2] * p[:, 0]]
+        solutions = operator.solve(f0, g, alpha=alpha, check=False)
+        return solutions(points), solutions(points, 1)
+
+    inputs = [1.0, 1.0], 0.2, [0.1, 1.0, 0.5], 0.9 * POINTS[:3]
+    assert torch.autograd.gradcheck(
+        u, [torch.tensor(v, dtype=torch.float64, requires_grad=True) for v in inputs], atol=1e-5, eps=1e-4
+    )
+
+
+def test_given_coefficients_replace_alpha(operator):
+    assert (
+        relative(
+            operator(TASK.f0, TASK.g, POINTS, alpha=[0, 0, "1 + x/2"]),
+            operator(TASK.f0, TASK.g, POINTS).numpy(),
+        )
+        < 1e-13
+    )
+    linear = problem(DISC, gamma=TASK.gamma, f0="-cos(x)", g="0.2*y")
+    assert (
+        relative(
+            operator(TASK.f0, TASK.g, POINTS, alpha=[0]), fbno_operator.solve(linear, 1e-7).evaluate(POINTS)
+        )
+        < 1e-5
+    )
+
+
+def test_it_nests_converts_and_restores_its_state():
+    def model():
+        return torch.nn.ModuleDict(
+            {"solver": fbno_operator.build(TASK, 1e-4), "head": torch.nn.Linear(12, 1).double()}
+        )
+
+    first, second = model(), model()
+    expected = first["solver"](TASK.f0, TASK.g, POINTS)
+    for buffer in second.buffers():
+        buffer.zero_()
+    second.load_state_dict(first.state_dict())
+    assert torch.equal(second["solver"](TASK.f0, TASK.g, POINTS), expected)
+    single = first.to(torch.float32)["solver"](TASK.f0, TASK.g, POINTS)
+    assert single.dtype == torch.float32
+    assert relative(single, expected.numpy()) < 1e-5
+
+
+@pytest.mark.parametrize("kind", ["adapted", "paper"])
+def test_a_saved_operator_gives_identical_outputs_in_a_process_without_fenicsx(tmp_path, kind):
+    built = fbno_operator.build(TASK, 1e-2, kind)
+    fbno_operator.save(built, tmp_path / "op.safetensors")
+    script = (
+        "import sys; sys.modules.update(dict.fromkeys(['dolfinx', 'mpi4py', 'petsc4py', 'gmsh', 'ufl', 'basix']));"
+        "import fbno_operator; op = fbno_operator.load('op.safetensors');"
+        "print(op('-cos(x)', '0.2*y', [[0.1, 0.2]], 1).tolist())"
+    )
+    output = subprocess.run(
+        [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True
+    )
+    assert output.stdout.strip() == str(built("-cos(x)", "0.2*y", [[0.1, 0.2]], 1).tolist())
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda data: data[: len(data) // 2], "damaged"),
+        (lambda data: data[:-9] + bytes([data[-9] ^ 1]) + data[-8:], "checksum"),
+        (lambda data: data.replace(b"0.8]]", b"0.9]]"), "checksum"),
+        (lambda data: data.replace(b'"version":"1"', b'"version":"7"'), "format version 7"),
+        (lambda data: b"", "damaged"),
+    ],
+    ids=["truncated", "one bit", "header", "newer", "empty"],
+)
+def test_a_damaged_file_is_refused(operator, tmp_path, damage, cause):
+    file = tmp_path / "op.safetensors"
+    fbno_operator.save(operator, file)
+    file.write_bytes(damage(file.read_bytes()))
+    with pytest.raises(InputError, match=cause):
+        fbno_operator.load(file)
+
+
+def test_another_programs_file_is_refused(tmp_path):
+    save_file({"weight": torch.zeros(2)}, tmp_path / "other.safetensors")
+    with pytest.raises(InputError, match="not an operator"):
+        fbno_operator.load(tmp_path / "other.safetensors")

@@ -1,0 +1,52 @@
+"""Lemma 4: T contracts, with a factor proportional to delta."""
+
+import numpy as np
+
+from fbno_operator.inputs import Inputs
+
+from ..fits import slope
+from ..records import Claim, Plot, Series, Table
+from .rule import FOR_THIS_FAMILY, Evidence, guide, shown
+
+_DELTAS = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 1)  # as shares of the family's own delta
+
+
+def contraction(evidence: Evidence) -> Claim:
+    bench = evidence.bench
+    problem, operator = bench.problem, bench.tiers["adapted"][0].blueprint.converged()
+    worst = [bench.members[int(np.argmax(bench.truth.contraction))]]
+    f0, g = operator.sample(Inputs.of_members(problem, worst), check=True)
+    factors = [float(operator.solve(f0 * delta**2, g * delta**2).contraction[0]) for delta in _DELTAS]
+    linear = not any(factors)
+    power = None if linear else slope(np.log(_DELTAS), np.log(factors))
+    series = Series("measured", list(_DELTAS), factors)
+    return Claim(
+        name="contraction",
+        statement="Picard's map T contracts, with a factor rho proportional to delta",
+        where="Lemma 4",
+        verdict=evidence.verdict(
+            holds=linear or (bench.contraction < 1 and power is not None and power.low >= 1),
+            fails=power is not None and power.high < 1,
+        ),
+        paper="rho <= C delta",
+        measured=f"rho = {bench.contraction:.2f}" + ("" if linear else f", and rho ~ delta^{shown(power)}"),
+        evidence="rho is the spectral radius of T's derivative at the solution. The reference finds it between "
+        f"{np.min(bench.truth.contraction):.3f} and {bench.contraction:.3f} over the members, and the operator "
+        f"finds {factors[-1]:.3f} for the worst. That member's data are then scaled by delta^2. The claim holds if "
+        f"rho < 1 and it falls at least as fast as delta. {FOR_THIS_FAMILY}",
+        figures={"rho": bench.contraction, **({"exponent": power.value} if power else {})},
+        tables=[
+            Table(
+                "Contraction against delta",
+                ["delta / the family's", "rho"],
+                [[d, rho] for d, rho in zip(_DELTAS, factors, strict=True)],
+            )
+        ],
+        plots=[]
+        if linear
+        else [
+            Plot(
+                "Contraction", "delta / the family's delta", "rho", [series, guide("paper: delta", series, 1)]
+            )
+        ],
+    )

@@ -1,0 +1,100 @@
+"""Theorem 1 and Lemma 2: the FBNO solves the family of FBSDEs."""
+
+from fbno_problem import InputError, SolveError
+
+from ..fbsde import branching_estimate, forward_error, residual_study
+from ..records import Cell, Claim, Plot, Series, Table
+from .rule import FOR_THIS_FAMILY, Evidence, guide, verdict
+
+_ENOUGH = 1e-2
+_EXACT = 1e-12
+
+
+def theorem_1(evidence: Evidence) -> Claim:
+    bench = evidence.bench
+    least = {
+        (build, name): min((row.eps for row in evidence.table(build, name)), default=None)
+        for build in bench.tiers
+        for name in "YZ"
+    }
+    curves = [
+        Series(f"{build}, {name}", [float(row.parameters) for row in rows], [row.error for row in rows])
+        for build, name in least
+        if (rows := evidence.table(build, name))
+    ]
+    member = bench.members[-1]
+    solution = evidence.finest("adapted").operator().solve_members(bench.problem, [member], check=False)
+    study = residual_study(bench.problem, solution, member, count=256 if evidence.thorough else 64)
+    forms = {
+        "corrected": study.corrected,
+        "printed sign of f0": study.printed_sign,
+        "printed Z = grad u": study.printed_z,
+    }
+    residuals = [Series(name, list(study.dts), list(decay.residuals)) for name, decay in forms.items()]
+    lines: list[list[Cell]] = [
+        [name, *decay.residuals, f"{decay.slope:.2f} +- {decay.slope_margin:.2f}"]
+        for name, decay in forms.items()
+    ]
+    tables = [
+        Table(
+            "The backward equation's residual, path by path",
+            ["form", *(f"dt = {dt:.1e}" for dt in study.dts), "power of dt"],
+            lines,
+        )
+    ]
+    if evidence.thorough:
+        try:
+            trees = branching_estimate(bench.problem, member)
+            y0: list[list[Cell]] = [
+                ["branching diffusion", f"{trees.y0:.6g} +- {trees.stderr:.1g}"],
+                ["reference", f"{bench.truth.evaluate([trees.start])[-1, 0]:.6g}"],
+                ["FBNO", f"{solution.evaluate([trees.start])[0, 0]:.6g}"],
+            ]
+        except (InputError, SolveError) as error:
+            y0 = [["branching diffusion", f"does not apply: {error}"]]
+        tables.append(Table(f"Y0 of member {member}, three ways", ["method", "Y0"], y0))
+    paper = [least["paper", name] for name in "YZ"]
+    return Claim(
+        name="fbsde",
+        statement="The FBNO gives (Y, Z) up to the exit time, with E sup |error| <= C eps",
+        where="Theorem 1",
+        verdict=evidence.verdict(holds=all(eps is not None and eps <= _ENOUGH for eps in paper), fails=False),
+        paper="to any eps",
+        measured="; ".join(
+            f"{build}: "
+            + ", ".join(f"{n} to {eps:.0e}" if (eps := least[build, n]) else f"{n} not reached" for n in "YZ")
+            for build in bench.tiers
+        ),
+        evidence="The error is the largest, over the held-out members, of E sup_t |error| against the reference on "
+        "the same paths, relative for Y and Z separately. The claim holds if the paper build brings both "
+        "confidence intervals below 1e-2 or better. It is for the corrected BSDE, whose driver is alpha - f0 and "
+        "whose Z is sqrt(2 gamma) grad u: the residual, which uses no PDE solver, falls as sqrt(dt) only for a "
+        f"form that is right. {FOR_THIS_FAMILY}",
+        figures={"residual_slope": study.corrected.slope} if study.corrected.residuals[-1] else {},
+        tables=tables,
+        plots=[
+            Plot("Error along paths", "parameters", "relative E sup |error|", curves),
+            Plot(
+                "The backward equation",
+                "dt",
+                "residual / largest |Y|",
+                [*residuals, guide("sqrt(dt)", residuals[0], 0.5)],
+            ),
+        ],
+    )
+
+
+def neural_sde(evidence: Evidence) -> Claim:
+    found = forward_error(evidence.bench.problem)
+    return Claim(
+        name="neural_sde",
+        statement="A neural SDE implements the forward process exactly",
+        where="Lemma 2",
+        verdict=verdict(holds=found.error <= _EXACT, fails=found.error > 1e3 * _EXACT),
+        paper="exact",
+        measured=f"within {found.error:.0e}",
+        evidence=f"The constructed SDE is stepped through its own networks along {found.paths} paths of "
+        f"{found.steps} steps, and compared with x + sqrt(2 gamma) W. The claim holds if they agree to rounding. "
+        "The square root is exp(log(A)/2), where the paper prints log(exp(A)/2).",
+        figures={"error": found.error},
+    )

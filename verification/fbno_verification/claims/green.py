@@ -1,0 +1,134 @@
+"""Section 2.2: the two parts of the Green function."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fbno_operator.box import Geometry
+from fbno_operator.convolution import fundamental_solution
+from fbno_operator.expansion import Expansion
+from fbno_operator.green import Field
+from fbno_operator.harmonic import Placement, Spacing
+from fbno_operator.wavelets import DEFAULT_ORDER, make_frame
+from fbno_problem import Ball
+
+from ..fits import slope
+from ..records import Claim, Plot, Series, Table
+from .curves import rank_exponent, top_sizes
+from .rule import Evidence, shown, verdict
+from .sweeps import SWEEP_WAVELETS, summarise
+
+_DEPTHS = (0.4, 0.3, 0.22, 0.16, 0.12, 0.09)
+_POLES = 2500  # enough for a charge at the least depth
+_BUMPS, _BUMP_RADIUS = 48, 0.25  # the radius is in box half-widths, and a few cells of the grid
+
+
+def smooth_psi(evidence: Evidence) -> Claim:
+    """Psi(., y) is minus the harmonic function with the boundary values of Phi(. - y)."""
+    geometry = Geometry(Ball(radius=1), np.eye(3))
+    harmonics = Placement(geometry, Spacing.even(geometry, _POLES)).harmonics(1e-6)
+    charges = torch.outer(
+        1 - torch.tensor(_DEPTHS, dtype=torch.float64), torch.tensor([0.6, 0.48, 0.64], dtype=torch.float64)
+    )
+    phi = fundamental_solution(1.0, 3) / torch.cdist(charges, geometry.box.physical(harmonics.points))
+    diagonal = (
+        harmonics.poles(harmonics.strengths(phi @ harmonics.analysis), geometry.box(charges))
+        .diagonal()
+        .tolist()
+    )
+    exact = [1 / (4 * np.pi * (1 - (1 - depth) ** 2)) for depth in _DEPTHS]
+    power = slope(np.log(_DEPTHS), np.log(diagonal))
+    assert power is not None
+    return Claim(
+        name="smooth_psi",
+        statement="Psi is smooth on D x D, up to the boundary",
+        where="Eq. (4), Lemmas 5 and 6",
+        verdict=verdict(holds=power.low > -0.1, fails=power.high < -0.5),
+        paper="Psi(x, x) is bounded",
+        measured=f"Psi(x, x) ~ distance^{power}",
+        evidence="Psi(x, x) is computed by the operator's boundary fit on the unit ball, at points that approach "
+        "the boundary. The claim is contradicted if it grows faster than the inverse square root of the distance. "
+        "Kelvin's closed form, -1 / (4 pi (1 - |x|^2)), stands beside it.",
+        figures={"exponent": power.value},
+        tables=[
+            Table(
+                "Psi on the diagonal",
+                ["distance to the boundary", "measured", "closed form"],
+                [
+                    [depth, -found, -known]
+                    for depth, found, known in zip(_DEPTHS, diagonal, exact, strict=True)
+                ],
+            )
+        ],
+        plots=[
+            Plot(
+                "Psi on the diagonal",
+                "distance to the boundary",
+                "-Psi(x, x)",
+                [
+                    Series("measured", list(_DEPTHS), diagonal),
+                    Series("closed form", list(_DEPTHS), exact, guide=True),
+                ],
+            )
+        ],
+    )
+
+
+def convolution_needed(evidence: Evidence) -> Claim:
+    """Each part of the Green layer is taken away in turn."""
+    tier = evidence.bench.tiers["adapted"][-1]
+    geometry, rung = tier.blueprint.geometry, tier.blueprint.rung
+    green = rung.green.replace(volume=rung.green.volume.replace(split=None))
+    points = torch.from_numpy(geometry.interior(3000, seed=5))
+    centres = torch.from_numpy(geometry.interior(_BUMPS, seed=6)) * (1 - _BUMP_RADIUS)
+    sources = {
+        "this family": rung.limit.source[rung.limit.converged],
+        "bumps": (1 - (torch.cdist(centres, green.grid.nodes) / _BUMP_RADIUS) ** 2).relu() ** 3,
+    }
+    curves, alone = [], {}
+    for name, source in sources.items():
+        whole, psi = green.field(source), Field(harmonic=green.psi(source))
+        scale = _worst(green.at(whole, points))
+        alone[name] = _worst(green.at(psi, points)) / scale
+        for label, field in (("with", psi), ("without", whole)):
+            evidence.bench.progress(f"ablation: {name}, {label} the convolution")
+
+            def target(t: Tensor, field: Field = field) -> Tensor:
+                return green.at(field, t)
+
+            expansion = Expansion(
+                geometry, green, make_frame(geometry.dimension, SWEEP_WAVELETS, DEFAULT_ORDER, 1), target
+            )
+            ranks, projected = top_sizes(range(1, expansion.size + 1)), expansion.project(target)
+            errors = [
+                _worst(expansion.frame(n)(projected(n), points) - target(points)) / scale for n in ranks
+            ]
+            curves.append(Series(f"{name}, {label} it", [*map(float, ranks)], errors))
+    table, plot = summarise("The convolution taken away", "sources", curves)
+    gains = [without.y[-1] / with_it.y[-1] for with_it, without in (curves[:2], curves[2:])]
+    return Claim(
+        name="convolution",
+        statement="The singular part cannot be approximated well, so the convolution is needed",
+        where="Section 2.2",
+        verdict=verdict(holds=min(gains) > 10, fails=max(gains) < 2),
+        paper="slow without it",
+        measured=f"without it the error is {gains[0]:.0f} times larger on this family, and {gains[1]:.0f} times on bumps",
+        evidence="With the convolution, N wavelets must hold Psi applied to the sources. Without it they must hold "
+        "all of G applied to them, and the best N-term error bounds that of any kernel in the frame from below. The "
+        "claim holds if, at the largest rank, that error is ten times larger for both kinds of source. On bumps "
+        f"the rank without it grows as eps^-{shown(rank_exponent(curves[-1]))}.",
+        figures={"gain_on_family": gains[0], "gain_on_bumps": gains[1]},
+        tables=[
+            table,
+            Table(
+                "The finite-rank part taken away",
+                ["sources", "relative L2 error of Phi alone"],
+                [[*item] for item in alone.items()],
+            ),
+        ],
+        plots=[plot],
+    )
+
+
+def _worst(values: Tensor) -> float:
+    return values.square().mean(dim=1).sqrt().max().item()

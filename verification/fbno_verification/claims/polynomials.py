@@ -1,0 +1,65 @@
+"""Proposition 1 and Corollary 2: ReQU-ResNets compute polynomials exactly, and so are universal."""
+
+import itertools
+
+import numpy as np
+import torch
+from numpy.polynomial import polynomial
+
+from fbno_operator import PolynomialNetwork
+
+from ..records import Cell, Claim, Table
+from .rule import Evidence, verdict
+
+_EXACT = 1e-11
+_SHAPES = ((1, 12), (2, 6), (3, 4), (5, 2))  # variables, and the degree in each
+_FIT_DEGREES = (2, 4, 8, 12)
+
+
+def polynomials(evidence: Evidence) -> Claim:
+    random = np.random.default_rng(0)
+    exact: list[list[Cell]] = []
+    errors = []
+    for variables, degree in _SHAPES:
+        terms = {powers: random.normal() for powers in itertools.product(range(degree + 1), repeat=variables)}
+        network, x = PolynomialNetwork(terms), random.uniform(-1, 1, (200, variables))
+        truth = sum(c * (x**powers).prod(axis=1) for powers, c in terms.items())
+        errors.append(
+            float(np.abs(network(torch.from_numpy(x)).detach().numpy() - truth).max() / np.abs(truth).max())
+        )
+        exact.append([variables, degree, network.depth, network.width, errors[-1]])
+
+    x = np.sin(np.pi / 2 * random.uniform(-1, 1, (4000, 2)))
+    kinked = np.abs(x[:, 0] - x[:, 1] ** 2) + np.sin(3 * x[:, 1])
+    uniform = []
+    for degree in _FIT_DEGREES:
+        fit = np.linalg.lstsq(polynomial.polyvander2d(*x.T, [degree] * 2), kinked)[0].reshape(degree + 1, -1)
+        network = PolynomialNetwork(dict(np.ndenumerate(fit)))
+        uniform.append(float(np.abs(network(torch.from_numpy(x)).detach().numpy() - kinked).max()))
+    return Claim(
+        name="polynomials",
+        statement="ReQU-ResNets compute polynomials exactly, and are universal",
+        where="Proposition 1, Corollary 2",
+        verdict=verdict(
+            holds=max(errors) <= _EXACT and bool((np.diff(uniform) < 0).all()),
+            fails=max(errors) > 1e3 * _EXACT,
+        ),
+        paper="exact",
+        measured=f"within {max(errors):.0e}, with the four-unit product",
+        evidence="Networks are built for random polynomials and compared with direct evaluation. The claim holds if "
+        "they agree to rounding, and if the largest error for a continuous function with a kink falls as the degree "
+        "rises. The product as printed gives x^2 + xy + y^2, and is replaced by ((x + y)^2 - (x - y)^2) / 4.",
+        figures={"error": max(errors)},
+        tables=[
+            Table(
+                "Random polynomials",
+                ["variables", "degree in each", "depth", "width", "relative error"],
+                exact,
+            ),
+            Table(
+                "abs(x - y^2) + sin(3 y) on the square",
+                ["degree", "largest error"],
+                [[*pair] for pair in zip(_FIT_DEGREES, uniform, strict=True)],
+            ),
+        ],
+    )

@@ -1,0 +1,97 @@
+"""Eq. (13): without lifting, the rank is O(eps^(-1/2))."""
+
+from ..fits import growth
+from ..records import Cell, Claim, Plot, Series, Table
+from .boundary_layers import boundary_layers
+from .curves import rank_curves, rank_exponent
+from .rule import FOR_THIS_FAMILY, Evidence, guide, shown, verdict
+from .sweeps import by_data, by_order
+
+PAPER_EXPONENT = 0.5
+
+
+def rank(evidence: Evidence) -> Claim:
+    finest = {build: evidence.finest(build) for build in evidence.bench.tiers}
+    curves = {
+        build: rank_curves(
+            choice.tier, choice.tier.chains[choice.network.chain or 0](), evidence.norms, build
+        )
+        for build, choice in finest.items()
+    }
+    exponents = {
+        (build, norm): rank_exponent(curve) for build in curves for norm, curve in curves[build].items()
+    }
+    lines: list[list[Cell]] = []
+    for (build, norm), exponent in exponents.items():
+        rows = [row for row in evidence.table(build, norm) if not row.on_floor]
+        whole = growth([row.eps for row in rows], [row.rank for row in rows])
+        lines.append([build, norm, PAPER_EXPONENT, shown(exponent), shown(whole.exponent), whole.kind])
+    columns = ["build", "norm", "paper", "at the largest ranks", "over the rate table", "law over the table"]
+    tables = [Table("The exponent b in rank ~ eps^(-b), for this family", columns, lines)]
+    l2 = [curves[build]["L2"] for build in curves]
+    by_eps = [
+        Series(build, [1 / row.eps for row in rows], [float(row.rank) for row in rows])
+        for build in curves
+        if (rows := evidence.table(build, "L2"))
+    ]
+    plots = [
+        Plot(
+            "Error against rank, in L2",
+            "rank",
+            "relative error",
+            [*l2, guide("paper: rank^-2", l2[-1], -1 / PAPER_EXPONENT)],
+        ),
+        Plot("Rank against eps, in L2", "1 / eps", "rank", by_eps),
+    ]
+
+    family = exponents["paper", "L2"]
+    holds, fails = family is not None and family.high <= PAPER_EXPONENT, False
+    measured = f"eps^-{shown(family)} on this family" if family else "no rate on this family"
+    text = (
+        "The claim is judged on the paper build in L2, by the slope of the error over the largest ranks, without "
+        "the points on a floor. It holds if the whole interval of the exponent is at most 1/2. A smooth family's "
+        f"exponent falls as the rank grows, so a larger one here decides nothing. {FOR_THIS_FAMILY}"
+    )
+    figures = {"exponent": family.value} if family else {}
+    if evidence.thorough:
+        evidence.bench.progress("rank: boundary layers")
+        layers = boundary_layers()
+        rates = [rank_exponent(curve) for curve in layers]
+        fails = all(rate is not None and rate.low > PAPER_EXPONENT for rate in rates)
+        measured += f"; eps^-{shown(rates[0])} on boundary layers"
+        text += (
+            " Eq. (13) covers every bounded source, so it is also tried on boundary layers: harmonic sources of "
+            "rising degree on the unit ball, with maximum 1 and a known potential. It is contradicted if the "
+            "exponent's interval is above 1/2 for the wavelets and also for Psi's own eigenfunctions."
+        )
+        figures |= {"boundary_layer_exponent": rates[0].value} if rates[0] else {}
+        tables.append(
+            Table(
+                "The same on boundary layers",
+                ["frame", "exponent"],
+                [[c.label, shown(r)] for c, r in zip(layers, rates, strict=True)],
+            )
+        )
+        plots.append(
+            Plot(
+                "Boundary layers",
+                "rank",
+                "largest L2 error",
+                [*layers, guide("paper: rank^-2", layers[0], -2)],
+            )
+        )
+        for table, plot in (by_order(evidence), by_data(evidence)):
+            tables.append(table)
+            plots.append(plot)
+    return Claim(
+        name="rank",
+        statement="Without lifting, the rank grows no faster than eps^(-1/2)",
+        where="Eq. (13)",
+        verdict=verdict(holds, fails),
+        paper="eps^-0.5",
+        measured=measured,
+        evidence=text,
+        figures=figures,
+        tables=tables,
+        plots=plots,
+    )

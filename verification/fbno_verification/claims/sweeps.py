@@ -1,0 +1,78 @@
+"""How the rank's rate depends on the wavelets' order, on the data, and on the domain."""
+
+import numpy as np
+
+from fbno_operator.blueprint import Blueprint
+from fbno_operator.wavelets import DEFAULT_ORDER
+from fbno_problem import Ball, Capsule, Equation, Family, Problem, SobolevBall, Superellipsoid
+
+from ..norms import Yardstick
+from ..records import Cell, Plot, Series, Table
+from ..study.truth import solve_alone
+from ..study.workbench import QUADRATURE_POINTS, Workbench
+from .curves import rank_curves, rank_exponent, top_sizes
+from .rule import Evidence, shown
+
+SWEEP_WAVELETS = 1200
+_ORDERS = (2, 3, 4, 6, 8)
+_DATA = ((0, 2), (2, 2), (6, 2), (6, 0), (6, 6))  # f0's order of vanishing, and the decay of its waves
+_DOMAINS = {
+    "ball (smooth)": Ball(radius=1),
+    "capsule (C1, bounded curvature)": Capsule(radius=0.6, length=1),
+    "superellipsoid (C1, unbounded curvature)": Superellipsoid(semi_axes=(1, 0.8, 0.6), exponent=1.5),
+}
+
+
+def summarise(title: str, varied: str, curves: list[Series]) -> tuple[Table, Plot]:
+    rows: list[list[Cell]] = [[c.label, shown(rank_exponent(c)), int(c.x[-1]), c.y[-1]] for c in curves]
+    columns = [varied, "exponent b in rank ~ eps^(-b)", "largest rank", "error there"]
+    return Table(title, columns, rows), Plot(title, "rank", "relative L2 error", curves)
+
+
+def by_order(evidence: Evidence) -> tuple[Table, Plot]:
+    tier, curves = evidence.bench.tiers["paper"][-1], []
+    for order in _ORDERS:
+        evidence.bench.progress(f"rank: wavelets of order {order}")
+        chain = tier.blueprint.wavelet_chain(SWEEP_WAVELETS, order, 1)
+        curves.append(rank_curves(tier, chain, ["L2"], f"order {order}")["L2"])
+    return summarise("The wavelets' order", "wavelets", curves)
+
+
+def by_data(evidence: Evidence) -> tuple[Table, Plot]:
+    """Linear problems with g = 0, whose error is Psi's alone."""
+    progress, curves = evidence.bench.progress, []
+    for vanishing, decay in _DATA:
+        progress(f"rank: sources that vanish to order {vanishing}, with decay {decay}")
+        ball = SobolevBall(s=0, delta=1, vanishing=vanishing, decay=decay)
+        drawn = Problem(domain=Ball(radius=1), equation=Equation(), family=Family(size=8, sobolev_ball=ball))
+        problem = drawn.with_members(drawn.parameters(range(8)) * np.repeat([1, 0], ball.modes))
+        truth = solve_alone(problem, range(8), 1e-5)
+        yardstick = Yardstick(problem.domain, truth.quadrature(QUADRATURE_POINTS), truth)
+        tier = Workbench(problem, range(8), truth, yardstick, 1e-4, progress).tiers["paper"][-1]
+        chain = tier.blueprint.wavelet_chain(SWEEP_WAVELETS, DEFAULT_ORDER, 1)
+        curves.append(rank_curves(tier, chain, ["L2"], f"vanishing {vanishing}, decay {decay}")["L2"])
+    return summarise("The source's vanishing and smoothness", "f0 on the unit ball", curves)
+
+
+def by_domain(evidence: Evidence) -> tuple[Table, Plot]:
+    """The mean exit time, which shows a boundary's roughness, against the rank of the harmonic frame."""
+    curves = []
+    for label, domain in _DOMAINS.items():
+        evidence.bench.progress(f"smoothness: {label}")
+        # The boundary values keep the ball's solution from being a polynomial.
+        problem = Problem(domain=domain, equation=Equation(f0="-1", g="0.1*exp(x + y*z)"))
+        truth = solve_alone(problem, [0], 1e-5 if domain.regularity == "C1" else 1e-8)
+        yardstick = Yardstick(domain, truth.quadrature(QUADRATURE_POINTS), truth)
+        operator = Blueprint(
+            problem, [0], 3e-5 if domain.regularity == "C1" else 1e-8, True, lambda _: None, 30_000
+        ).converged()
+        output, harmonics = operator.solve_members(problem, [0], check=False), operator.green.harmonics
+        assert output.field.harmonic is not None
+        coefficients, curve = output.field.harmonic @ harmonics.triangle.T, Series(label, [], [])
+        for rank in top_sizes(range(1, harmonics.poles.size + 1)):
+            modes = harmonics.smoothest_first()[:rank]
+            output.field = output.field._replace(harmonic=harmonics.strengths(coefficients @ modes.T @ modes))
+            curve.x.append(float(rank))
+            curve.y.append(yardstick.error(yardstick.sample(output), "L2").worst)
+        curves.append(curve)
+    return summarise("The domain's smoothness", "domain", curves)

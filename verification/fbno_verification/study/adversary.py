@@ -1,0 +1,74 @@
+"""The theorems bound a supremum, which drawn members only bound from below. Search for a worse one."""
+
+import numpy as np
+import torch
+
+from fbno_operator.inputs import Inputs
+from fbno_problem import Array, SolveError
+
+from ..norms import Yardstick
+from ..records import WorstMember
+from .search import Choice
+from .truth import solve_alone
+from .workbench import CONVERGED, Workbench
+
+_STARTS, _STEPS = 3, 12
+_STRIDES = np.geomspace(1.5, 0.3, _STEPS)  # in standard deviations of the parameters, as a root mean square
+_EVERY = 3  # the search reads every third quadrature point
+
+
+def _ascend(bench: Workbench, choice: Choice, starts: Array) -> tuple[Array, float]:
+    """Projected gradient ascent of the network's L2 distance from the converged operator."""
+    problem, yardstick = bench.problem, bench.yardstick
+    small, converged = choice.operator(), choice.tier.operator(CONVERGED)
+    weights = torch.from_numpy(yardstick.weights[::_EVERY] / yardstick.weights[::_EVERY].sum())
+    spread = problem.parameters(bench.members).std(axis=0)
+    rows, best, largest = starts, starts[0], 0.0
+    for stride in (*_STRIDES, 0):
+        with torch.enable_grad():
+            values = torch.tensor(rows, requires_grad=True)
+            arguments = problem.f0, problem.g, yardstick.points[::_EVERY]
+            u, truth = (
+                op(*arguments, parameters=Inputs.named(problem, values), check=False)
+                for op in (small, converged)
+            )
+            errors = ((u - truth).square() @ weights).abs()
+            slopes = torch.autograd.grad(errors.sum(), values)[0].nan_to_num(0).numpy() * spread
+        errors = errors.detach().nan_to_num(0, 0).sqrt()
+        if errors.max() > largest:
+            best, largest = rows[int(errors.argmax())], errors.max().item()
+        steps = slopes / (np.sqrt((slopes**2).mean(axis=1, keepdims=True)) + 1e-300)
+        rows = problem.admissible(rows + stride * spread * steps)
+    return best, largest
+
+
+def worst_members(bench: Workbench, choices: dict[str, Choice], eps: float) -> list[WorstMember]:
+    """For each build's network for `eps`. All errors are divided by the held-out members' largest norm."""
+    problem, yardstick, held_out = bench.problem, bench.yardstick, bench.parts["held out"]
+    if len(bench.members) < 2 or not (problem.f0.symbols | problem.g.symbols) & {*problem.parameter_names}:
+        return []
+    bench.progress("searching for the worst member")
+    scale = float(yardstick.norms(lambda order: yardstick.truth(order)[held_out], "L2").max()) or 1.0
+    drawn, searched = {}, {}
+    for build, choice in choices.items():
+        values = choice.tier.values(choice.network, choice.steps, "held out")
+        errors = yardstick.norms(lambda order, v=values: v(order) - yardstick.truth(order)[held_out], "L2")  # type: ignore[misc]
+        starts = problem.parameters(np.array(bench.part("held out"))[np.argsort(-errors)[:_STARTS]].tolist())
+        drawn[build], searched[build] = errors.max(), _ascend(bench, choice, starts)
+
+    found = problem.with_members(np.array([row for row, _ in searched.values()]))
+    try:
+        truth = solve_alone(found, range(found.size), eps / 30)
+    except SolveError as error:
+        bench.progress(f"the worst member is left out, since the reference cannot confirm it: {error}")
+        return []
+    judge = Yardstick(problem.domain, truth.quadrature(len(yardstick.points)), truth)
+    records = []
+    for i, (build, (row, error)) in enumerate(searched.items()):
+        values = judge.sample(choices[build].operator().solve_members(found, [i], check=False))
+        confirmed = judge.error(values, "L2", slice(i, i + 1)).worst_absolute
+        parameters = dict(zip(problem.parameter_names, row.tolist(), strict=True))
+        records.append(
+            WorstMember(build, eps, float(drawn[build]) / scale, error / scale, confirmed / scale, parameters)
+        )
+    return records

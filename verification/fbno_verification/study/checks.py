@@ -1,0 +1,65 @@
+"""Tests of the study's own instruments, run with it."""
+
+import numpy as np
+import torch
+
+from fbno_operator.inputs import Inputs
+from fbno_problem.evaluation import evaluate
+
+from ..records import Check
+from .search import Choice
+from .workbench import Workbench
+
+_ROUNDING = 1e-9
+_ESTIMATES = 3  # an error may be this many times its estimate
+_ON_BOUNDARY = 100  # the error on the boundary, in units of the estimate for the error inside
+
+
+def checks(bench: Workbench, choices: dict[str, Choice]) -> list[Check]:
+    """`choices` has a network of each build, whose layers are run one by one."""
+    problem, yardstick = bench.problem, bench.yardstick
+    reference = float(bench.truth.error_estimate.max())
+    members = bench.part("held out")[:2]
+    rows = slice(bench.parts["held out"].start, bench.parts["held out"].start + len(members))
+
+    names = problem.parameter_names
+    named = {
+        name: column[:, None] for name, column in zip(names, problem.parameters(bench.members).T, strict=True)
+    }
+    surface = problem.domain.boundary(500).points
+    misfit = np.sqrt(
+        np.mean((bench.truth.evaluate(surface) - evaluate(problem.g, surface, named)) ** 2, axis=1)
+    )
+    found = [
+        Check.of(
+            "The reference equals g on the true boundary",
+            misfit.max() / (yardstick.norms(yardstick.truth, "L2").max() or 1.0),
+            _ON_BOUNDARY * reference + _ROUNDING,
+        )
+    ]
+
+    for build, choice in choices.items():
+        converged = choice.tier.blueprint.converged().solve_members(problem, members)
+        scale = yardstick.norms(lambda order: yardstick.truth(order)[rows], "L2").max() or 1.0
+        # The estimate's own target bounds it, so that a broken operator cannot excuse itself by a large one.
+        allowed = min(float(converged.error_estimate.max()), max(choice.tier.eps, 1e-2)) + reference
+        found.append(
+            Check.of(
+                f"The converged {build} operator agrees with the reference, within their error estimates",
+                yardstick.error(yardstick.sample(converged), "L2", rows).worst,
+                _ESTIMATES * allowed + _ROUNDING,
+            )
+        )
+        operator, points = choice.operator(), yardstick.points[::20]
+        parameters = Inputs.named(problem, problem.parameters(members))
+        with torch.no_grad():
+            layers = operator.layer_by_layer(problem.f0, problem.g, points, parameters=parameters)
+            fast = operator(problem.f0, problem.g, points, parameters=parameters, check=False)
+        found.append(
+            Check.of(
+                f"The {build} network's layers give its {operator.steps} Picard steps",
+                (layers - fast).abs().max().item() / scale,
+                100 * _ROUNDING,
+            )
+        )
+    return found

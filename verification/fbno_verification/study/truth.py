@@ -1,0 +1,59 @@
+"""The reference's solutions for a study, and its own error in each norm."""
+
+from collections.abc import Sequence
+from os import PathLike
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fbno_problem import AccuracyError, Problem, Progress
+
+from ..batch import ground_truth
+from ..norms import NORMS, Yardstick
+
+if TYPE_CHECKING:
+    from fbno_reference import Solutions
+
+_LOOSEST = 1e-2  # a reference that cannot reach this judges no row
+_COARSER = 100  # how much less accurate the solve is that shows how the norms of an error compare
+_RESOLUTION = 30  # cells per unit length times the degree: what a derivative multiplies an error by, at most
+
+
+def solve_alone(problem: Problem, members: Sequence[int], eps: float) -> "Solutions":
+    """On this rank only."""
+    from mpi4py import MPI
+
+    import fbno_reference
+
+    return fbno_reference.solve(problem, eps, members, comm=MPI.COMM_SELF)
+
+
+def best_truth(
+    problem: Problem,
+    members: Sequence[int],
+    eps: float,
+    stored: str | PathLike[str] | None,
+    progress: Progress,
+) -> "Solutions":
+    """Within eps, or as near as the reference gets. Every rank must call this."""
+    while True:
+        try:
+            return ground_truth(problem, members, eps, stored, lambda line: progress(f"reference: {line}"))
+        except AccuracyError as error:
+            if (eps := 10 * eps) > _LOOSEST:
+                raise
+            progress(f"{error}; the study goes on with {eps:g}")
+
+
+def reference_errors(
+    problem: Problem, members: Sequence[int], truth: "Solutions", yardstick: Yardstick, norms: Sequence[str]
+) -> dict[str, float]:
+    """The reference estimates its L2 error. A coarser solve shows how much larger each other norm of it is."""
+    estimate = float(truth.error_estimate.max())
+    coarse = yardstick.sample(
+        solve_alone(problem, members[:1], float(np.clip(_COARSER * estimate, 1e-6, 0.1)))
+    )
+    differences = {name: yardstick.error(coarse, name, slice(1)).worst for name in {"L2", *norms}}
+    if differences["L2"] < 3 * estimate:  # the coarsest mesh was already the reference's
+        return {name: estimate * _RESOLUTION ** (NORMS[name].order + (name != "L2")) for name in norms}
+    return {name: estimate * differences[name] / differences["L2"] for name in norms}

@@ -1,0 +1,154 @@
+"""One study from start to end: ground truth, rate tables, checks, verdicts and the report."""
+
+import json
+import os
+import platform
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from importlib.metadata import version
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from fbno_problem import InputError, Problem, Progress, Solid
+
+from .batch import world
+from .claims import CLAIMS, SLOW_CLAIMS, Evidence
+from .norms import Yardstick, norm_name
+from .pictures import pictures
+from .records import Claim, Study
+from .report import write_report
+from .study.adversary import worst_members
+from .study.assumptions import assumptions
+from .study.checks import checks
+from .study.paths import path_rows
+from .study.search import SEPARATION, Judge, choose, half_decades
+from .study.truth import best_truth, reference_errors
+from .study.workbench import QUADRATURE_POINTS, Workbench
+
+ALWAYS = ("L2", "Linf", "W1p")  # the verdicts need these
+DEFAULT_MEMBERS, MAX_MEMBERS = 32, 512
+_LEAST_EPS, _MOST_EPS = 1e-9, 1e-2
+_SEARCHED_EPS = 1e-3  # the row whose worst member is sought
+
+Remember = Callable[[str, Callable[[], Claim]], Claim]
+"""Given a name and how to compute a claim, gives the claim: perhaps one that an interrupted run left."""
+
+
+def default_eps(problem: Problem) -> float:
+    """As far down as both solvers get within minutes."""
+    if problem.dimension > 3:
+        return 1e-4
+    return {"smooth": 1e-6, "C1": 1e-4, "not C1": 1e-3}[problem.domain.regularity]
+
+
+def verify(
+    problem: Problem,
+    out: str | PathLike[str] | None = None,
+    eps: float | None = None,
+    *,
+    norms: Sequence[str] = (),
+    members: int = DEFAULT_MEMBERS,
+    thorough: bool = False,
+    stored: str | PathLike[str] | None = None,
+    progress: Progress | None = None,
+    remember: Remember = lambda _, compute: compute(),
+) -> Study | None:
+    """Table the smallest networks from 0.1 down to `eps`, judge the paper's claims, and report in `out`.
+
+    `norms` are tabled beside L2, Linf and W1p. `thorough` adds every norm, the sweeps and the slow claims.
+    `stored` is a batch file of ground truth. Under MPI the ranks share the reference's work, and all but
+    the first return None.
+    """
+    start, ranks = time.perf_counter(), world()
+    eps = default_eps(problem) if eps is None else eps
+    if not _LEAST_EPS <= eps <= _MOST_EPS:
+        raise InputError(f"eps = {eps:g}: a study goes down to between {_MOST_EPS:g} and {_LEAST_EPS:g}")
+    if not 1 <= members <= MAX_MEMBERS:
+        raise InputError(f"members = {members}: a study takes 1 to {MAX_MEMBERS}")
+    names = list(dict.fromkeys([*ALWAYS, *map(norm_name, norms)]))
+    if "W2p" in names and problem.domain.regularity != "smooth":
+        raise InputError(
+            f"W2p: the boundary is {problem.domain.regularity}, so second derivatives may be unbounded"
+        )
+    say = progress if progress and ranks.Get_rank() == 0 else lambda _: None
+    indices, targets = range(min(problem.size, members)), half_decades(eps)
+
+    truth = best_truth(problem, indices, targets[-1] / SEPARATION, stored, say)
+    if ranks.Get_rank() != 0:
+        return None
+    with torch.no_grad():
+        yardstick = Yardstick(problem.domain, truth.quadrature(QUADRATURE_POINTS), truth)
+        bench = Workbench(problem, indices, truth, yardstick, targets[-1], say)
+        names = bench.norms if thorough else names
+        bench.reference_errors.update(reference_errors(problem, indices, truth, yardstick, names))
+        evidence = _tabulate(bench, names, targets, thorough)
+        finest = {build: evidence.finest(build) for build in bench.tiers}
+        found = checks(bench, finest)
+        claims = []
+        for claim in CLAIMS + SLOW_CLAIMS * thorough:
+            say(f"judging the claim: {claim.__name__.replace('_', ' ')}")
+            claims.append(remember(claim.__name__, lambda claim=claim: claim(evidence)))  # type: ignore[misc]
+        searched = min(targets, key=lambda target: abs(target - _SEARCHED_EPS))
+        chosen = {build: evidence.choices[build, "L2"][targets.index(searched)] for build in bench.tiers}
+        worst = worst_members(bench, chosen, searched)
+        drawn = pictures(
+            bench, evidence.judge, {f"{b}, rank {c.operator().rank}": c for b, c in finest.items()}
+        )
+
+    if not all(check.passed for check in found):
+        claims = [
+            replace(c, verdict="undecided", evidence=f"A check of the study failed. {c.evidence}")
+            for c in claims
+        ]
+    study = Study(
+        problem=_tables(problem),
+        claims=claims,
+        checks=found,
+        rows=evidence.rows,
+        worst_members=worst,
+        assumptions=evidence.assumptions,
+        reference={**truth.details, "errors": bench.reference_errors, "contraction": bench.contraction},
+        members={name: list(bench.part(name)) for name in bench.parts},
+        run=_circumstances(eps, names, len(indices), thorough, time.perf_counter() - start),
+    )
+    if out is not None:
+        write_report(study, drawn, Path(out))
+    return study
+
+
+def _tabulate(bench: Workbench, norms: Sequence[str], targets: Sequence[float], thorough: bool) -> Evidence:
+    judge, choices, rows = Judge(bench), {}, []
+    for build in bench.tiers:
+        for norm in norms:
+            choices[build, norm] = choose(bench, build, norm, targets)
+            rows += [
+                judge.row(choice, norm, eps)
+                for choice, eps in zip(choices[build, norm], targets, strict=True)
+            ]
+        bench.progress(f"{build}: Y and Z along paths")
+        rows += path_rows(bench, judge, list(dict.fromkeys(choices[build, "W1p"])), targets)
+    met = assumptions(bench.problem, bench.problem.parameters(bench.members), bench.contraction)
+    return Evidence(bench, judge, choices, rows, met, thorough)
+
+
+def _tables(problem: Problem) -> dict[str, Any]:
+    tables: dict[str, Any] = json.loads(problem.text)
+    if isinstance(problem.domain, Solid):  # a report is shared, and the folder is the user's own business
+        tables["domain"]["path"] = Path(problem.domain.path).name
+    return tables
+
+
+def _circumstances(
+    eps: float, norms: Sequence[str], members: int, thorough: bool, seconds: float
+) -> dict[str, Any]:
+    extra = "".join(f" --norm {norm}" for norm in norms if norm not in ALWAYS)
+    return {
+        "command": f"fbno verify problem.toml --eps {eps:g} --members {members}{' --thorough' if thorough else extra}",
+        "seconds": round(seconds),
+        "machine": f"{platform.machine()}, {os.cpu_count()} cores, {torch.get_num_threads()} threads",
+        "versions": {name: version(name) for name in ("fbno", "torch", "fenics-dolfinx", "numpy", "scipy")},
+    }
