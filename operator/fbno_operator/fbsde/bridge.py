@@ -53,7 +53,8 @@ def first_crossings(domain: Domain, bound: Clearance, block: Block, random: np.r
     hits = np.flatnonzero((depths.prod(axis=0) < thresholds[paths, steps]) | (depths <= 0).any(axis=0))
     first = hits[np.unique(paths[hits], return_index=True)[1]]
 
-    shares = hitting_shares(*np.maximum(np.abs(depths[:, first]), _LEAST_DEPTH), random)
+    before, after = np.maximum(np.abs(depths[:, first]), _LEAST_DEPTH)
+    shares = hitting_shares(before, after, random)
     nearer = (shares > 0.5).astype(int)
     foot, normal, spread = feet[nearer, first], normals[nearer, first], spread[first]
     noise = np.einsum("pij,pj->pi", spread, random.standard_normal(foot.shape))

@@ -24,8 +24,9 @@ _POINTS_AT_ONCE = 2048  # their tables stay in cache
 
 
 def affordable(dimension: int, members: int, pieces: int, degree: int) -> bool:
-    coefficients = members * pieces**dimension * math.comb(degree + dimension, dimension)
-    return (pieces * (degree + 1)) ** dimension <= _MOST_PRODUCTS and coefficients <= _MOST_COEFFICIENTS
+    coefficients: int = members * pieces**dimension * math.comb(degree + dimension, dimension)
+    products: int = (pieces * (degree + 1)) ** dimension
+    return products <= _MOST_PRODUCTS and coefficients <= _MOST_COEFFICIENTS
 
 
 class Cells:

@@ -45,7 +45,7 @@ class Walk:
             steps = max(min(_POINTS_AT_ONCE // len(alive), self.most_steps), _FEWEST_STEPS)
             if increments is not None:
                 steps = min(steps, increments.shape[1] - taken)
-            t = self.dt * (taken + np.arange(steps + 1))
+            t = self.dt * (taken + np.arange(steps + 1, dtype=np.float64))
             left = horizons[alive, None] - t
             left[(left < _SLIVER * self.dt) & (t > 0)] = 0
             durations = np.minimum(left[:, :-1], self.dt)

@@ -1,7 +1,8 @@
 """Y_0 by branching diffusion (Henry-Labordere, Tan and Touzi), for polynomial alpha. No PDE is solved.
 
-A particle diffuses until it exits, and scores g, or until its clock rings. It then has k independent
-children with a probability p_k, and scores c_k / p_k. The product of a tree's scores has the mean u(start).
+A particle diffuses until it exits, and scores g, or until its clock rings. It then has k >= 1 independent
+children with a probability p_k, and scores c_0 plus c_k / p_k times the product of their scores. The mean
+score is the solution. Adding c_0 at every ring, and not only at a childless one, lowers the variance.
 `clock.py` has the c_k, and `variance.py` the p_k.
 """
 
@@ -59,21 +60,25 @@ def branching_estimate(
 def _grow(
     clock: Clock, moment: Callable[[Array], Array], root: Array, count: int, random: np.random.Generator
 ) -> tuple[Array, int]:
-    """Each tree's score, and the number of particles in all. One pass of the loop is one generation."""
-    scores, trees, points, particles = np.ones(count), np.arange(count), np.tile(root, (count, 1)), 0
-    while len(trees):
-        if len(trees) > _MOST_ALIVE:
+    """Each tree's score, and the number of particles in all. Trees grow by generations, and score backwards."""
+    points, generations = np.tile(root, (count, 1)), []
+    while len(points):
+        if len(points) > _MOST_ALIVE:
             raise InfiniteVarianceError(
-                f"{count:,} trees grew to {len(trees):,} particles; make the data smaller"
+                f"{count:,} trees grew to {len(points):,} particles; make the data smaller"
             )
-        particles += len(trees)
         lives = clock.live(points, random)
-        np.multiply.at(scores, trees[lives.exited], lives.g)
-        trees, coefficients = trees[~lives.exited], lives.coefficients
-        odds = np.abs(coefficients) * np.vander(moment(lives.points), coefficients.shape[1], increasing=True)
+        sources, terms = lives.coefficients[:, 0], lives.coefficients[:, 1:]
+        odds = np.abs(terms) * np.vander(moment(lives.points), terms.shape[1], increasing=True)
         cumulative = odds.cumsum(axis=1)
-        children = (cumulative <= random.random((len(trees), 1)) * cumulative[:, -1:]).sum(axis=1)
-        chosen = np.arange(len(trees)), children
-        np.multiply.at(scores, trees, coefficients[chosen] * (cumulative[:, -1] / odds[chosen]))
-        trees, points = np.repeat(trees, children), np.repeat(lives.points, children, axis=0)
-    return scores, particles
+        children = 1 + (cumulative <= random.random((len(terms), 1)) * cumulative[:, -1:]).sum(axis=1)
+        chosen = np.arange(len(terms)), children - 1
+        weights = terms[chosen] * (cumulative[:, -1] / odds[chosen])
+        generations.append((lives.exited, lives.g, sources, weights, children))
+        points = np.repeat(lives.points, children, axis=0)
+    scores = np.empty(0)
+    for exited, g, sources, weights, children in reversed(generations):
+        products = np.multiply.reduceat(scores, np.cumsum(children) - children)
+        scores = np.empty(len(exited))
+        scores[exited], scores[~exited] = g, sources + weights * products
+    return scores, sum(len(generation[0]) for generation in generations)
