@@ -20,18 +20,13 @@ def batch(
     as_json: options.Json = False,
 ) -> None:
     """Solve a whole family into one HDF5 file. Runs under mpiexec too, and resumes if it was stopped."""
-    from fbno_problem import InputError, SolveError, load
+    from fbno_problem import SolveError, load
     from fbno_problem.ranks import on_every_rank
     from fbno_verification.batch import FamilyFile, run_batch, world
 
     ranks = world()
-    try:
-        problem = on_every_rank(ranks, lambda: load(file))
-        counts = run_batch(problem, out, solver.value, eps, build.value, options.progress(), points=points)
-    except (InputError, SolveError) as error:
-        if ranks.Get_rank() == 0:
-            raise
-        raise typer.Exit(2 if isinstance(error, InputError) else 1) from None  # rank 0 gives the message
+    problem = on_every_rank(ranks, lambda: load(file))
+    counts = run_batch(problem, out, solver.value, eps, build.value, options.progress(), points=points)
     if ranks.Get_rank() == 0:
         options.report(counts._asdict(), as_json)
         if counts.failed:

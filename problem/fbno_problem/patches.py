@@ -151,4 +151,4 @@ def _least_in_triangle(start: Array, slope: Array, hessian: Array) -> Array:
         value = (step * (slope + np.einsum("pab,pb->pa", hessian, step) / 2)).sum(axis=1)
         better = value < least
         best[better], least[better] = (start + step)[better], value[better]
-    return best
+    return np.asarray(best)

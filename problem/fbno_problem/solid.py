@@ -128,7 +128,7 @@ class Solid(Domain):
     @cached_property
     def origin(self) -> Array:
         """The middle of the solid's box."""
-        return self._geometry.middle + np.array(self.centre or 0.0)
+        return np.asarray(self._geometry.middle + np.array(self.centre or 0.0))
 
     @property
     def _half_widths(self) -> Array:

@@ -19,7 +19,7 @@ from fbno_problem import Array, Domain, InputError, Solutions
 VTK_SIMPLEX = {3: 5, 4: 10}  # the cell types with three and four vertices
 # Without a mesh: inner points of the triangulation, and the depth in spacings that is left to boundary points.
 INNER_POINTS, CLEARANCE = 20_000, 0.5
-PIXELS, LEVELS = 300, 24
+PIXELS, LEVELS = 400, 24
 
 
 @runtime_checkable
@@ -104,7 +104,9 @@ def _axes(domain: Domain, most: int) -> list[int]:
 def plane(domain: Domain, count: int) -> Array:
     """(count, count, d): a grid on the plane of the first and the last axis."""
     grid = np.tile(domain.origin, (count, count, 1))
-    grid[..., 0], grid[..., -1] = np.meshgrid(*(np.linspace(*domain.bounds[:, k], count) for k in (0, -1)))
+    grid[..., 0], grid[..., -1] = np.meshgrid(
+        *np.linspace(domain.bounds[0], domain.bounds[1], count).T[[0, -1]]
+    )
     return grid
 
 

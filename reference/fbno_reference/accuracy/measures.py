@@ -70,7 +70,9 @@ class MissedSource:
         mesh, shape, volumes = system.mesh, system.mesh.element, system.volumes
         usual = quadrature_rule(shape.dimension, shape.quadrature_degree)
         large = volumes > len(usual[1]) * volumes.sum() / INNER_SAMPLES
-        side = max(shape.degree + 2, ceil((INNER_SAMPLES / max(large.sum(), 1)) ** (1 / shape.dimension)))
+        side = max(
+            shape.degree + 2, ceil((INNER_SAMPLES / max(int(large.sum()), 1)) ** (1 / shape.dimension))
+        )
         rules = (usual, product_rule(shape.dimension, side))
         cells = system.loads.cells[large[system.loads.cells]]
         self._rules = on_every_rank(
@@ -108,5 +110,5 @@ class BoundaryMisfit:
         values = transform(self._table, u.take(self._nodes, axis=1))
         misfit = values - self._g(parameters).reshape(values.shape)
         squares = np.zeros((len(u), self._count))
-        np.add.at(squares, (slice(None), self._cells), (misfit**2 * self._weights).sum(axis=2))
+        np.add.at(squares.T, self._cells, (misfit**2 * self._weights).sum(axis=2).T)
         return squares

@@ -71,7 +71,7 @@ def size_factors(short: Shortfall, growth: float) -> Floats:
     finish = WORKING_DEGREE[d] + short.smooth
     singular_order = np.log(short.ratio) / (2 * np.log(1 - 1 / short.degree))
     order = short.degree if short.smooth else max(singular_order, 2)
-    target = AIM**2 * min(min(short.ratio, 1) ** (2 * (short.degree - finish)), squares.sum(axis=1).max())
+    target = AIM**2 * min(min(short.ratio, 1) ** (2 * (short.degree - finish)), short.excess**2)
     shape = np.maximum(squares.max(axis=0) / squares.max(), np.finfo(float).tiny) ** (-1 / (2 * order + d))
 
     def factors(level: float) -> Floats:

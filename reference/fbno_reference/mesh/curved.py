@@ -55,7 +55,7 @@ def inverses(matrices: Floats) -> Floats:
     else:
         cofactors = np.cross(np.roll(matrices, -1, axis=1), np.roll(matrices, -2, axis=1))
     with np.errstate(all="ignore"):
-        return np.nan_to_num(cofactors.swapaxes(1, 2) / determinants(matrices)[:, None, None])
+        return np.asarray(np.nan_to_num(cofactors.swapaxes(1, 2) / determinants(matrices)[:, None, None]))
 
 
 @dataclass(frozen=True)

@@ -89,7 +89,7 @@ def _blend(dimension: int, degree: int, rank: int, entity: int) -> Floats:
         basix.PolynomialType.legendre, CELL_TYPES[rank], degree - rank - 1, collapsed[:, 1:].copy()
     )
     bubbles = own.prod(axis=1, keepdims=True) * np.asarray(polynomials).T
-    return bubbles @ np.linalg.inv(bubbles[shape.basix.entity_dofs[rank][entity]])
+    return np.asarray(bubbles @ np.linalg.inv(bubbles[shape.basix.entity_dofs[rank][entity]]))
 
 
 def quality(mesh: CurvedMesh) -> Floats:

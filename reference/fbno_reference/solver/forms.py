@@ -29,7 +29,7 @@ NATIVE_FLAGS, PORTABLE_FLAGS = ["-O3", "-g0", "-march=native"], ["-O2", "-g0"]
 class Space:
     """A DOLFINx space on a mesh that is partitioned among the ranks of `comm`."""
 
-    functions: fem.FunctionSpace
+    functions: fem.FunctionSpace[Any]
     cells: Integers
     """The cells of the curved mesh that this rank owns."""
     nodes: Integers

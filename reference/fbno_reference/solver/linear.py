@@ -105,7 +105,7 @@ class LinearSolver:
     def _solve(self, right: Floats) -> Floats:
         result = np.zeros_like(right)
         # CG tests each column for itself. A diverging member must not overflow its inner products.
-        scale = 1.0
+        scale = np.ones((len(right), 1))
         if self.method == "multigrid":
             scale = summed(self.comm, np.abs(right).max(axis=1, keepdims=True, initial=np.finfo(float).tiny))
             right = right / scale

@@ -60,7 +60,8 @@ def picard(system: System, linear_part: Floats, tolerance: float) -> Iterates:
         if (leaving := done | hopeless).any():
             u[active[leaving]], converged[active[done]] = new[leaving], True
             remainder[active[done]] = np.where(rounding, relative, to_come)[done]
-            active, new, fixed, size, ratio = (array[~leaving] for array in (active, new, fixed, size, ratio))
+            active = active[~leaving]
+            new, fixed, size, ratio = (array[~leaving] for array in (new, fixed, size, ratio))
         if not len(active):
             break
         current, last, last_ratio = new, size, ratio * (step > 1)

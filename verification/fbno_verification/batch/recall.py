@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -50,7 +50,8 @@ def stored_solutions(
                 "altered or damaged; run the same fbno batch again to solve such members anew"
             )
         part = Part(stage_meshes(stage)[-1], np.arange(len(here)), stored["coefficients"][order])
-        pieces.append(Solutions(problem, [part], **{name: stored[name][order] for name in _PER_MEMBER}))
+        arrays: dict[str, Any] = {name: stored[name][order] for name in _PER_MEMBER}
+        pieces.append(Solutions(problem, [part], **arrays))
         rows.append(here)
         waiting[here] = False
     return _joined(pieces, rows)
@@ -101,7 +102,9 @@ def _require_members(problem: Problem, members: Members) -> None:
 def _joined(pieces: "Sequence[Solutions]", rows: Sequence[Members]) -> "Solutions":
     """One Solutions, in which each piece's members have the given rows."""
     order = np.argsort(np.concatenate(rows))
-    arrays = {name: np.concatenate([getattr(piece, name) for piece in pieces])[order] for name in _PER_MEMBER}
+    arrays: dict[str, Any] = {
+        name: np.concatenate([getattr(piece, name) for piece in pieces])[order] for name in _PER_MEMBER
+    }
     parts = [
         replace(part, rows=own[part.rows])
         for piece, own in zip(pieces, rows, strict=True)
