@@ -21,7 +21,7 @@ class Box(Stored):
     scale: float
 
     def forward(self, points: Tensor) -> Tensor:
-        return ((points - self.centre) @ self.matrix.T).to(self.matrix.dtype)
+        return (points - self.centre).to(self.matrix.dtype) @ self.matrix.T
 
     def physical(self, points: Tensor) -> Tensor:
         return points @ self.matrix.inverse().T + self.centre

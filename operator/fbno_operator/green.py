@@ -52,7 +52,7 @@ class Volume(Stored):
 
 def make_volume(geometry: Geometry, resolution: int, degree: int | None, tolerance: float) -> Volume:
     """`tolerance` is the relative error that compression and regularisation may add."""
-    grid = make_grid(geometry, resolution)
+    grid = make_grid(geometry, resolution, degree or 0)
     split = None if degree is None else make_split(geometry, grid, degree, tolerance)
     # The compression's error is far below its tolerance, since a resolved source has little in the high modes.
     return Volume(grid=grid, convolution=make_convolution(geometry, grid.shape, 100 * tolerance), split=split)
@@ -114,10 +114,9 @@ class Green(Stored):
         return -harmonics.strengths(sum(polynomial, potential))
 
     def forward(self, source: Tensor) -> Tensor:
-        """G source at the nodes. On the rim it is zero."""
+        """G source at the nodes."""
         blocks = source.split(max(4 * BLOCK // self.volume.convolution.basis.size, 1))
-        inner = torch.cat([self._inside(self.field(block), self.grid) for block in blocks])
-        return torch.nn.functional.pad(inner, (0, source.shape[1] - self.grid.inner))
+        return torch.cat([self.on(self.field(block), self.grid) for block in blocks])
 
     def for_uses(self, count: int) -> Callable[[Tensor], Tensor]:
         """This operator, as one dense matrix if applying it to `count` sources repays forming that."""
@@ -150,15 +149,13 @@ class Green(Stored):
 
     def on(self, field: Field, grid: Grid) -> Tensor:
         """A field at all the nodes of a grid, this one or another."""
-        return torch.cat([self._inside(field, grid), self.at(field, grid.nodes[grid.inner :])], dim=1)
-
-    def _inside(self, field: Field, grid: Grid) -> Tensor:
-        terms = [basis.on_grid(part, grid) for basis, part in self._tensor_parts(field)]
+        rim, terms = grid.nodes[grid.inner :], []
+        for basis, part in self._tensor_parts(field):
+            terms.append(torch.cat([basis.on_grid(part, grid), self.derived((basis, grid), partial(basis.at, rim))(part)], dim=1))
         if field.harmonic is not None:
-            poles, nodes = self.harmonics.poles, grid.nodes[: grid.inner]
-            if grid is self.grid and len(nodes) * poles.size <= _CACHED_ENTRIES:
-                values = poles.derived(("nodes", *grid.shape), lambda: poles.matrix(nodes))
-                terms.append(field.harmonic @ values.T)
+            poles = self.harmonics.poles
+            if grid is self.grid and len(grid.nodes) * poles.size <= _CACHED_ENTRIES:
+                terms.append(field.harmonic @ poles.derived(grid, partial(poles.matrix, grid.nodes)).T)
             else:
-                terms.append(poles(field.harmonic, nodes))
+                terms.append(poles(field.harmonic, grid.nodes))
         return sum(terms[1:], terms[0])

@@ -41,16 +41,20 @@ def grid_shape(geometry: Geometry, resolution: int) -> list[int]:
     return [max(round(resolution * share), (resolution + 1) // 2) for share in geometry.proportions]
 
 
-def make_grid(geometry: Geometry, resolution: int) -> Grid:
+def boundary_cells(geometry: Geometry, resolution: int) -> Array:
+    """Boundary points in t, several to each cell of a grid."""
+    d = geometry.dimension
+    return geometry.boundary(min(30 * d * resolution ** (d - 1), 200_000), seed=resolution).points / geometry.widths
+
+
+def make_grid(geometry: Geometry, resolution: int, degree: int) -> Grid:
+    """The rim keeps a polynomial fit of that degree from extrapolating."""
     shape, d = grid_shape(geometry, resolution), geometry.dimension
     cells = np.stack(np.meshgrid(*map(ticks, shape), indexing="ij"), axis=-1).reshape(-1, d)
     index = np.flatnonzero(geometry.domain.inside(geometry.physical(cells)))
-    # The rim keeps the polynomial fit from extrapolating. It is about as dense as the grid.
-    pool = (
-        geometry.boundary(min(30 * d * resolution ** (d - 1), 200_000), seed=resolution).points
-        / geometry.widths
-    )
-    rim = pool[thin(pool * shape / 2, np.full(len(pool), 0.9))]
+    coarse = min(resolution, (degree + 2) * (3 if d == 2 else 1))
+    pool = boundary_cells(geometry, coarse)
+    rim = pool[thin(pool * grid_shape(geometry, coarse) / 2, np.full(len(pool), 0.9))]
     return Grid(shape=shape, index=torch.from_numpy(index), nodes=tensor(np.vstack([cells[index], rim])))
 
 

@@ -49,7 +49,7 @@ class Poles(Stored):
         stretch = self.widths[list(derivative)].prod()
         if len(derivative) == 1:
             return slope * gaps[0] * stretch
-        return slope * ((derivative[0] == derivative[1]) - d * gaps[0] * gaps[1] * inverse**2) * stretch
+        return slope * (float(derivative[0] == derivative[1]) - d * gaps[0] * gaps[1] * inverse**2) * stretch
 
     def _blocks(self, points: Tensor) -> tuple[Tensor, ...]:
         return torch.split(points, max(BLOCK // 8 // self.size, 64))

@@ -23,12 +23,13 @@ class Layer(nn.Module):
 
     def __init__(self, weights: Weights) -> None:
         super().__init__()
-        left, sizes, right = torch.linalg.svd(weights.green, full_matrices=False)
-        used = sizes > 1e-12 * sizes[0]
+        left, sizes, _ = torch.linalg.svd(weights.green, full_matrices=False)
+        mixing = left[:, sizes > 1e-12 * sizes[0]]
         self.weight = nn.Parameter(weights.channel)
-        self.read = nn.Parameter(right[used])
-        self.convolution = nn.Parameter(left[:, used] * sizes[used])
-        self.kernel = nn.Parameter(left[:, used] * sizes[used])
+        # Not the right singular vectors, which lose the small entries when channels differ in size.
+        self.read = nn.Parameter(mixing.T @ weights.green)
+        self.convolution = nn.Parameter(mixing.clone())
+        self.kernel = nn.Parameter(mixing.clone())
         self.bias = nn.Parameter(weights.bias)
         self.skip = None if weights.skip is None else nn.Parameter(weights.skip)
 
@@ -44,7 +45,6 @@ class Layer(nn.Module):
 
             singular = values(green.convolve(sources))
             smooth = values(green.field(sources))
-            smooth[..., green.grid.inner : len(green.grid.nodes)] = 0  # G vanishes on the rim
             total = total + self.convolution @ singular + self.kernel @ (smooth - singular)
         return total if self.skip is None else requ(total) + self.skip @ v
 

@@ -15,14 +15,14 @@ from torch import Tensor
 from fbno_problem import Array
 
 from .box import Geometry
-from .grid import Grid
+from .grid import Grid, boundary_cells
 from .stored import Stored, tensor
 from .tensor_basis import TensorBasis, tensor_basis
 
 # A row's weight falls by exp(-_DECAY) for each cell of depth. An even fit would spread a flat or localised
 # source's misfit to the boundary; the floor keeps the polynomial from growing where it is not watched.
 _DECAY, _FLOOR = 3.0, 1e-4
-_ROWS_PER_TERM = 5  # from the boundary layer; more rows add cost and no accuracy
+_ROWS_PER_TERM = 4  # from the boundary layer; more rows add cost and no accuracy
 
 
 class Split(Stored):
@@ -64,7 +64,7 @@ def make_split(geometry: Geometry, grid: Grid, degree: int, ridge: float) -> Spl
     d = geometry.dimension
     sources, low = _polynomials(degree, d)
     potentials, high = _polynomials(degree + 2, d)
-    rows, weights = _weighted_rows(grid, sources.size)
+    rows, weights = _weighted_rows(geometry, grid, sources.size)
     analysis, orthogonal = _orthogonalise(sources.matrix(grid.nodes[rows]) * weights[:, None], ridge)
 
     laplacian = _laplacian(low, high, geometry.widths)
@@ -120,12 +120,14 @@ def _orthogonalise(matrix: Tensor, ridge: float) -> tuple[Tensor, Tensor]:
     return q[: len(matrix)], torch.linalg.solve_triangular(r, identity, upper=True)
 
 
-def _weighted_rows(grid: Grid, terms: int) -> tuple[Tensor, Tensor]:
-    cells = grid.nodes.numpy() * grid.shape / 2
-    reach = -math.log(_FLOOR) / _DECAY
-    depth = KDTree(cells[grid.inner :]).query(cells, distance_upper_bound=reach)[0]
+def _weighted_rows(geometry: Geometry, grid: Grid, terms: int) -> tuple[Tensor, Tensor]:
+    """The whole rim, and some nodes from the boundary layer and from the rest."""
+    cells, reach = np.array(grid.shape) / 2, -math.log(_FLOOR) / _DECAY
+    boundary = KDTree(boundary_cells(geometry, max(grid.shape)) * cells, balanced_tree=False, compact_nodes=False)
+    depth = boundary.query(grid.nodes[: grid.inner].numpy() * cells, eps=0.1, distance_upper_bound=reach)[0]
     random = np.random.default_rng(0)
     layer, rest = (random.permutation(np.flatnonzero(part)) for part in (depth < reach, depth >= reach))
-    rows = np.sort(np.concatenate([layer[: _ROWS_PER_TERM * terms + 2000], rest[: terms + 500]]))
-    weights = tensor(np.maximum(np.exp(-_DECAY * depth[rows]), _FLOOR))
-    return torch.from_numpy(rows), weights / weights.norm()
+    inner = np.sort(np.concatenate([layer[: _ROWS_PER_TERM * terms + 1500], rest[: terms + 500]]))
+    rim = np.arange(grid.inner, len(grid.nodes))
+    weights = tensor(np.concatenate([np.maximum(np.exp(-_DECAY * depth[inner]), _FLOOR), np.ones(len(rim))]))
+    return torch.from_numpy(np.concatenate([inner, rim])), weights / weights.norm()

@@ -42,7 +42,9 @@ def test_the_convolution_of_a_bump_is_its_closed_form(d, resolution, bound):
     source = sampled(geometry, green.grid.nodes, lambda x: (1 - (x**2).sum(axis=1)) ** 6)
     points = np.vstack([geometry.domain.interior(200), geometry.domain.boundary(50).points])
     found = green.at(green.convolve(source), geometry.box(torch.from_numpy(points)))[0]
-    assert relative(found, bump_potential(np.linalg.norm(points, axis=1), 6, d)) < bound
+    exact = bump_potential(np.linalg.norm(points, axis=1), 6, d)
+    offset = (found - exact).mean() if d == 2 else 0  # in the plane, Phi's constant depends on the unit of length
+    assert relative(found - offset, exact) < bound
 
 
 def test_the_convolution_is_with_the_corrected_eq_5_and_not_the_printed_one():

@@ -3,7 +3,6 @@ import itertools
 import numpy as np
 import pytest
 import torch
-from scipy.integrate import simpson
 from scipy.interpolate import BSpline
 
 from fbno_operator.wavelets import best_terms, level, make_frame
@@ -25,8 +24,10 @@ def test_the_levels_are_a_multiresolution_of_the_splines(order):
 def test_wavelets_have_compact_support_and_vanishing_moments(order):
     wavelets = level(order, 5, T)
     assert (np.abs(wavelets) > 0).mean(axis=0).max() <= 2 * order / 32 + 1e-3
-    moments = simpson(wavelets[..., None] * T[:, None, None] ** np.arange(order), x=T, axis=0)
-    assert np.abs(moments).max() < 1e-9
+    nodes, weights = np.polynomial.legendre.leggauss(order)
+    t = ((nodes + 2 * np.arange(32)[:, None] + 1) / 32 - 1).ravel()
+    moments = (np.tile(weights, 32) * t ** np.arange(order + 1)[:, None]) @ level(order, 5, t)
+    assert np.abs(moments[:-1]).max() < 1e-11 < np.abs(moments[-1]).min()
 
 
 @pytest.mark.parametrize("order", [2, 3, 4])
