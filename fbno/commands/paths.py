@@ -13,7 +13,8 @@ from .options import EPS, File, Json, Member, progress, report
 if TYPE_CHECKING:
     from fbno_problem import Array, Domain
 
-_CHECKED_ROWS = 200_000  # Y and Z are evaluated on about this many points of the first paths
+# By dimension: Y and Z are evaluated on about this many points of the first paths, which takes seconds.
+_CHECKED_ROWS = {2: 200_000, 3: 200_000, 4: 30_000, 5: 10_000}
 _FEWEST_CHECKED = 8
 _PICTURES = (".png", ".svg", ".pdf")
 
@@ -67,18 +68,18 @@ def paths(
     simulator.require_affordable(count, seed, kept=out is not None)
 
     show = progress()
-    solution, z_error = solve_with_gradient(problem, member, point, target, show)
+    solution, z_error = solve_with_gradient(problem, member, point, target, show, eps is not None)
     if z_error > target:
-        shortfall = f"Y meets eps = {target:g}, but Z's estimated error gets only to {z_error:.1e}"
+        shortfall = f"Y meets eps = {target:g}, but Z's estimated error is {z_error:.1e}"
         if eps is not None:
             raise AccuracyError(f"{shortfall}; ask for a larger eps")
-        _warn(shortfall)
+        _warn(f"{shortfall}; give --eps to insist on more")
 
     show(f"paths: simulating {count:,} with dt = {simulator.dt:g}")
     if out:
         kept = simulator.paths(point, count, seed)
     else:
-        checked = max(_CHECKED_ROWS // simulator.typical_steps, _FEWEST_CHECKED)
+        checked = max(_CHECKED_ROWS[problem.dimension] // simulator.typical_steps, _FEWEST_CHECKED)
         kept = next(simulator.batches(point, count, seed)).head(checked)
     exits = kept if len(kept) == count else simulator.exits(point, count, seed)
     if exits.unfinished:

@@ -10,7 +10,7 @@ from scipy.linalg import sqrtm
 import fbno_operator
 import fbno_reference
 from fbno_operator.fbsde import FBNO, NeuralSDE, jets
-from fbno_problem import Ball, Ellipsoid, Equation, Family, InputError, Problem, SolveError
+from fbno_problem import Ball, Ellipsoid, Equation, Family, InputError, Problem, Shell, SolveError
 from fbno_verification.fbsde import InfiniteVarianceError, PathErrors, branching_estimate, residual_study
 
 GAMMA = np.array([[1.5, 0.6], [0.6, 0.8]])
@@ -71,6 +71,19 @@ def test_cells_agree_with_the_operator_in_a_small_distant_ball():
     for order, found in enumerate(fast(points, torch.eye(3).double())):
         expected = solution(points, order)
         assert (found - expected).abs().max() < 1e-4 * expected.abs().max()
+
+
+def test_cells_give_the_closed_form_around_a_hole_that_holds_poles():
+    problem = Problem(
+        domain=Shell(inner_radius=0.2, outer_radius=1, dimension=2), equation=Equation(g="log(x^2 + y^2)")
+    )
+    fast = jets.Jets(fbno_operator.build(problem, 1e-6).solve_members(problem, [0]))
+    points = problem.domain.interior(jets.MANY_POINTS, seed=5)
+    assert fast.cells is not None
+    squares = (points**2).sum(axis=1, keepdims=True)
+    u, gradient = fast(points, torch.eye(2).double())
+    np.testing.assert_allclose(u.T, np.log(squares), atol=1e-5)
+    np.testing.assert_allclose(gradient[0], 2 * points / squares, atol=1e-4)
 
 
 def test_autograd_through_g_matches_a_difference_quotient(model):

@@ -2,6 +2,7 @@
 
 import tracemalloc
 
+import gmsh
 import numpy as np
 import pytest
 from scipy import integrate, stats
@@ -17,6 +18,7 @@ from fbno_problem import (
     InputError,
     Problem,
     Shell,
+    Solid,
     Star,
     Superellipsoid,
     Torus,
@@ -58,6 +60,19 @@ def test_a_start_within_one_step_of_the_boundary_is_unbiased():
 def test_an_anisotropic_ellipse_has_its_closed_form():
     exits = simulator(Ellipsoid(semi_axes=[1, 0.5]), [[1, 0.6], [0.6, 0.5]]).exits([0.5, 0], 10_000)
     assert_mean(exits.exit_times, 0.75 / (2 * (1 + 0.5 / 0.25)))
+
+
+def test_a_ball_from_a_cad_file_has_the_balls_exit_time(tmp_path):
+    gmsh.initialize(interruptible=False)
+    try:
+        gmsh.model.occ.addSphere(5, 0, 0, 1)
+        gmsh.model.occ.synchronize()
+        gmsh.write(file := str(tmp_path / "ball.brep"))
+    finally:
+        gmsh.finalize()
+    exits = simulator(Solid(path=file)).exits([5.5, 0, 0], 1000)
+    assert_mean(exits.exit_times, 0.75 / 3)
+    np.testing.assert_allclose(np.linalg.norm(exits.exit_points - [5, 0, 0], axis=1), 1, atol=1e-4)
 
 
 def test_paths_do_not_jump_over_a_small_hole():

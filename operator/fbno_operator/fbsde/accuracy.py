@@ -15,6 +15,8 @@ _SAMPLES = 512
 _REFINEMENT = 10  # each operator is built this much more accurate than the last one turned out
 _LOOSEST = 0.1
 _MOST_REFINEMENTS = 4
+# Unless the caller insists. On a boundary that is not smooth, each further digit can cost minutes.
+_CHEAP_REFINEMENTS = {"smooth": 3, "C1": 1, "not C1": 1}
 _WORST_LOSS = (
     300  # an allowance for the gradient's error over u's, in the domain's units, until it is measured
 )
@@ -28,7 +30,12 @@ class Accurate(NamedTuple):
 
 
 def solve_with_gradient(
-    problem: Problem, member: int, start: Array, eps: float, progress: Progress | None = None
+    problem: Problem,
+    member: int,
+    start: Array,
+    eps: float,
+    progress: Progress | None = None,
+    insist: bool = True,
 ) -> Accurate:
     """Refine until successive gradients agree, or no finer operator can be built. u always meets eps."""
     require_eps(eps)
@@ -43,7 +50,7 @@ def solve_with_gradient(
     level = _rms(solutions.evaluate(points)[0]) / problem.domain.size
     scale = max(_rms(norm(gradient)), _FLAT * level, np.finfo(float).tiny)
     gradient_error = _WORST_LOSS * error * max(level / scale, 1)
-    for _ in range(_MOST_REFINEMENTS):
+    for _ in range(_MOST_REFINEMENTS if insist else _CHEAP_REFINEMENTS[problem.domain.regularity]):
         if gradient_error <= eps:
             break
         try:
