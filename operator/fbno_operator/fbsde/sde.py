@@ -67,7 +67,7 @@ class NeuralSDE(nn.Module):
         durations = torch.as_tensor(dt, dtype=increments.dtype, device=increments.device)
         durations = durations.expand(increments.shape[:2])
         times = time + durations.cumsum(dim=1) - durations
-        points = [start.expand(len(increments), self.dimension)]
+        points = [start.to(increments).expand(len(increments), self.dimension)]
         for t, h, dw in zip(times.T, durations.T, increments.unbind(1), strict=True):
             drift, diffusion = self.coefficients(t, points[-1])
             points.append(points[-1] + drift * h[:, None] + (diffusion @ dw[..., None])[..., 0])
