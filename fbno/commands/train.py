@@ -1,0 +1,90 @@
+"""fbno train"""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from . import options
+
+
+class Start(StrEnum):
+    constructed = "constructed"
+    random = "random"
+
+
+def train(
+    file: options.File,
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            help="The checkpoint to make or resume. [default: FILE's name, ending in .trained.safetensors]"
+        ),
+    ] = None,
+    start: Annotated[
+        Start, typer.Option(case_sensitive=False, help="The first weights.")
+    ] = Start.constructed,
+    data: Annotated[Path | None, typer.Option(help="Solutions from fbno batch, instead of new ones.")] = None,
+    members: Annotated[
+        int | None, typer.Option(help="How many to train on. [default: 128, or all in --data]")
+    ] = None,
+    held_out: Annotated[int | None, typer.Option(help="How many to judge on. [default: up to 32]")] = None,
+    rank: Annotated[int, typer.Option(help="The number of wavelets.")] = 32,
+    depth: Annotated[int | None, typer.Option(help="Layers, for a random start. [default: 5]")] = None,
+    width: Annotated[int | None, typer.Option(help="Channels, for a random start. [default: 12]")] = None,
+    steps: Annotated[int | None, typer.Option(help="Steps in all. [default: some 40 seconds' worth]")] = None,
+    seconds: Annotated[float | None, typer.Option(help="CPU seconds in all, instead of steps.")] = None,
+    learning_rate: Annotated[float | None, typer.Option(help="Adam's largest. [default: by --start]")] = None,
+    seed: Annotated[int, typer.Option(help="For the random weights and the batches.")] = 0,
+    compare: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR", help="Instead, compare both starts with an FNO, and write the report here."
+        ),
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Fit the neural operator to reference solutions. Resumes if it was stopped."""
+    from fbno_problem import InputError, load
+
+    problem = load(file)
+    if compare is None:
+        out = out or Path(f"{file.stem}.trained.safetensors")
+        options.require_output(out, ".safetensors")
+    elif out or steps is not None or learning_rate is not None or start != Start.constructed:
+        raise InputError(
+            "--compare trains from both starts for equal --seconds, and keeps no checkpoint; "
+            "leave out --out, --start, --steps and --learning-rate"
+        )
+    else:
+        options.require_output(compare / "comparison.json", ".json")
+
+    from fbno_verification import training
+
+    shared = {
+        "members": members,
+        "held_out": held_out,
+        "rank": rank,
+        "depth": depth,
+        "width": width,
+        "seed": seed,
+    }
+    if compare is None:
+        trained = training.train(
+            problem,
+            out,
+            steps=steps,
+            seconds=seconds,
+            data=data,
+            progress=options.progress(),
+            start=start.value,
+            learning_rate=learning_rate,
+            **shared,
+        )
+        options.report({**trained.summary, "file": str(out)}, as_json)
+    else:
+        comparison = training.compare(problem, seconds, data=data, progress=options.progress(), **shared)
+        training.write_comparison(comparison, compare)
+        errors = {row.name: {"error": row.error, "rough_error": row.rough_error} for row in comparison.rows}
+        options.report({**errors, "report": str(compare / "comparison.md")}, as_json)

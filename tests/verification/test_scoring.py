@@ -1,0 +1,81 @@
+"""Scores and assertions, on operators whose errors are known in closed form."""
+
+import json
+import sys
+
+import pytest
+
+from fbno_operator import build
+from fbno_problem import Ball, Family, InputError
+from fbno_verification.scoring import score, verify_operator
+from fbno_verification.testing import assert_converges, assert_meets
+from known import problem
+
+# u = a (1 - r^2) / 4, whose root mean square is a / (4 sqrt(3)).
+DISC = problem(Ball(radius=1, dimension=2), Family(size=4, parameters={"a": (1, 2)}), f0="-a", g=0)
+LARGEST = DISC.parameters(range(4)).max()
+
+
+def off_by(factor=1.0, shift=0.0):
+    def operator(f0, g, points, order=0):
+        a = -factor * f0(points)
+        return -a[..., None] * points / 2 if order else a * (1 - (points**2).sum(axis=1)) / 4 + shift
+
+    return operator
+
+
+def test_a_constant_error_has_its_closed_form_in_each_norm():
+    result = score(off_by(shift=1e-3), DISC, 1e-4)
+    assert result.errors["L2"].worst == pytest.approx(1e-3 * 4 * 3**0.5 / LARGEST, rel=1e-2)
+    assert result.errors["Linf"].worst == pytest.approx(1e-3 * 4 / LARGEST, rel=1e-2)
+    assert result.errors["boundary"].worst_absolute == pytest.approx(1e-3, rel=1e-2)
+    assert not result.met
+
+
+def test_eps_is_asserted_in_the_norms_that_are_named():
+    result = assert_meets(off_by(1.008), DISC, 1e-2, norms=["l2", "W1p"])
+    assert result.errors["W1p"].worst == pytest.approx(0.008, rel=1e-2)
+    with pytest.raises(AssertionError, match=r"misses eps = 0.01.* 1.2\de-02 in L2"):
+        assert_meets(off_by(1.012), DISC, 1e-2)
+
+
+def test_the_constructed_operator_follows_the_protocol_and_tells_its_size():
+    operator = build(DISC, 1e-4)
+    assert assert_meets(operator, DISC, 1e-4).details["rank"] == operator.rank
+
+
+def test_an_order_of_convergence_is_recovered():
+    fit = assert_converges(lambda n: off_by(1 + n**-2.0), DISC, [4, 8, 16, 32, 10**6], order=2)
+    assert (fit.value, fit.points) == (pytest.approx(2, abs=0.01), 4)
+
+
+@pytest.mark.parametrize(
+    ("error", "words"),
+    [
+        (lambda n: n**-1.7, r"order 1.70 .*, not 2"),
+        (lambda n: max(n**-4.0, 16**-4.0), "stalls"),
+        (lambda n: 0, "no order can be fitted"),
+    ],
+)
+def test_a_lower_order_or_a_floor_fails(error, words):
+    with pytest.raises(AssertionError, match=words):
+        assert_converges(lambda n: off_by(1 + error(n)), DISC, [2, 4, 8, 16, 32], order=2)
+
+
+def test_two_sizes_are_too_few():
+    with pytest.raises(InputError, match="at least 3"):
+        assert_converges(off_by, DISC, [4, 8, 8], order=2)
+
+
+def test_the_report_holds_the_verdict_and_keeps_the_users_text_as_text(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (folder := tmp_path / "`<b>\n# x").mkdir()
+    (folder / "zero_model.py").write_text("def make(problem): return lambda f0, g, x: 0 * f0(x)\n")
+    spec = f"{folder}/zero_model.py:make"
+    assert not verify_operator(DISC, spec, tmp_path / "out", 1e-2).met
+    record = json.loads((tmp_path / "out/rates.json").read_text())
+    row = record["rows"][0]
+    assert (row["norm"], row["error"], row["reached"], row["rank"]) == ("L2", pytest.approx(1), False, None)
+    assert [claim["verdict"] for claim in record["claims"]] == ["contradicted"]
+    title = (tmp_path / "out/report.md").read_text().splitlines()[0]
+    assert title == f"# The operator `` {spec.replace(chr(10), ' ')} ``"

@@ -1,0 +1,18 @@
+"""Training the Definition 3 network, and comparing it with the constructed one and with an FNO."""
+
+from .checkpoint import load_trained
+from .comparison import compare
+from .comparison_report import write_comparison
+from .fno import fno_installed
+from .network import TrainedOperator
+from .run import Trained, train
+
+__all__ = [
+    "Trained",
+    "TrainedOperator",
+    "compare",
+    "fno_installed",
+    "load_trained",
+    "train",
+    "write_comparison",
+]
