@@ -96,8 +96,10 @@ class Discretisation:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, error: object, *_: object) -> None:
+        # Closing is collective, so a rank that failed alone would wait here for the others.
+        if error is None or self.system.comm.size == 1:
+            self.close()
 
 
 def candidates(problem: Problem, max_unknowns: int = 100_000) -> Iterator[CurvedMesh]:

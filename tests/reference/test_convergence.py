@@ -41,14 +41,16 @@ def errors(problem: Problem, mesh: CurvedMesh) -> np.ndarray:
 
 
 @pytest.mark.parametrize(
-    ("dimension", "degree", "largest"), [(2, 2, 1e-4), (2, 3, 3e-6), (2, 4, 1e-7), (3, 2, 2e-3), (3, 3, 1e-4)]
+    ("dimension", "degree", "largest"), [(2, 2, 1e-5), (2, 3, 1e-7), (2, 4, 1e-9), (3, 2, 1e-3), (3, 3, 1e-4)]
 )
 def test_errors_fall_as_h_to_the_p_plus_1_in_l2_and_to_the_p_in_h1(dimension, degree, largest):
     equation = Equation(
         gamma=np.array(GAMMA)[:dimension, :dimension], alpha="u^2", exact=f"sin(2*x + y)*exp(x{dimension})"
     )
     problem = Problem(domain=Ellipsoid(semi_axes=(1, 0.8, 0.6)[:dimension]), equation=equation)
-    coarse = generate(model_of(problem.domain), Sizes(0.2 if dimension == 2 else 0.35)).straight
+    coarse = generate(model_of(problem.domain), Sizes(0.1 if dimension == 2 else 0.8)).straight
+    if dimension == 3:  # the first subdivision changes the tetrahedra's shapes, and not only their size
+        coarse = subdivided(coarse)
     rough, fine = (errors(problem, mesh.curved(degree)) for mesh in (coarse, subdivided(coarse)))
     assert np.log2(rough / fine) == pytest.approx([degree + 1, degree], abs=0.2)
     assert fine[0] < largest

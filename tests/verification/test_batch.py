@@ -95,8 +95,11 @@ def test_the_checksum_is_the_documented_one(whole):
         seed = hashlib.sha256(
             file.attrs["problem"].encode() + b"".join(a[()].tobytes() for a in arrays)
         ).digest()
-        rows = "status parameters f0 g values error_estimate contraction picard_steps picard_history newton_steps reached"
-        row = b"".join(file[name][9].tobytes() for name in [*rows.split(), "stages/0/coefficients"])
+        rows = "status parameters f0 g values error_estimate contraction picard_steps picard_history"
+        row = b"".join(
+            file[name][9].tobytes()
+            for name in [*rows.split(), "newton_steps", "reached", "stages/0/coefficients"]
+        )
         assert (
             hashlib.sha256(seed + (9).to_bytes(8, "little") + row).digest() == file["checksum"][9].tobytes()
         )

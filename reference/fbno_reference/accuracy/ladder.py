@@ -118,15 +118,12 @@ class Ladder:
             misfit += _divide(square, roughness.sum(axis=1))[:, None] * roughness
         return estimate, ratio, _divide(misfit, total[:, None])
 
-    def close(self) -> None:
-        for rung in self.rungs:
-            rung.close()
-
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, *error: object) -> None:
+        for rung in self.rungs:
+            rung.__exit__(*error)
 
 
 def _divide(top: Floats, bottom: Floats) -> Floats:

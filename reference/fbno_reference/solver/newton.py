@@ -110,19 +110,17 @@ def continuation(system: System, linear_part: Floats, tolerance: float) -> Branc
     homotopy = _Homotopy(system, linear_part[None])
     t, stride, u = 0.0, 1.0, homotopy.start
     velocity = np.zeros_like(u)
-    try:
-        for _ in range(MAX_STRIDES):
-            target = min(t + stride, 1.0)
-            guess = u + (target - t) * velocity
-            found = homotopy.solve(target, guess, tolerance if target == 1 else WAYPOINT_TOLERANCE)
-            if found is None:
-                stride = (target - t) / 3
-            else:
-                t, u, velocity, stride = target, found, (found - u) / (target - t), 1.5 * stride
-            if t == 1 or stride < max(SHORTEST_STRIDE * t, SMALLEST_DATA):
-                break
-    finally:
-        for held in (homotopy.snes, homotopy.jacobian, homotopy.u):
-            held.destroy()
+    for _ in range(MAX_STRIDES):
+        target = min(t + stride, 1.0)
+        guess = u + (target - t) * velocity
+        found = homotopy.solve(target, guess, tolerance if target == 1 else WAYPOINT_TOLERANCE)
+        if found is None:
+            stride = (target - t) / 3
+        else:
+            t, u, velocity, stride = target, found, (found - u) / (target - t), 1.5 * stride
+        if t == 1 or stride < max(SHORTEST_STRIDE * t, SMALLEST_DATA):
+            break
+    for held in (homotopy.snes, homotopy.jacobian, homotopy.u):
+        held.destroy()
     last = homotopy.last_step / np.linalg.norm(u) if np.isfinite(homotopy.last_step) else 0.0
     return Branch(u[0], t, float(last * max(last, KRYLOV_TOLERANCE)), homotopy.steps)
