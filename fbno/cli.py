@@ -6,11 +6,13 @@ from typing import NoReturn
 import typer
 
 from .commands.batch import batch
+from .commands.bench import bench
 from .commands.build import build
 from .commands.examples import examples
 from .commands.options import first_rank
 from .commands.paths import paths
 from .commands.solve import solve
+from .commands.train import train
 from .commands.verify import verify
 
 _FROM_CONDA = ("dolfinx", "basix", "ufl", "petsc4py", "mpi4py", "gmsh")
@@ -23,7 +25,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (solve, verify, batch, build, paths, examples):
+for command in (solve, verify, batch, build, paths, train, bench, examples):
     app.command()(command)
 
 

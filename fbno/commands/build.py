@@ -36,5 +36,5 @@ def build(
             f"Picard's iteration does not converge for the members {operator.unsolved}, so no operator "
             "solves this family; narrow its ranges"
         )
-    fbno_operator.save(operator, out)
+    fbno_operator.save_operator(operator, out)
     options.report({**operator.details, "error_estimate": operator.error_estimate, "file": str(out)}, as_json)

@@ -73,6 +73,6 @@ def solve(
 def _with_saved(path: Path, problem: "Problem", member: int, eps: float) -> "Solutions":
     import fbno_operator
 
-    solutions = fbno_operator.load(path).replace(eps=eps).solve_members(problem, [member])
+    solutions = fbno_operator.load_operator(path).replace(eps=eps).solve_members(problem, [member])
     solutions.require_accurate()
     return solutions

@@ -1,5 +1,6 @@
 """fbno verify"""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -18,7 +19,7 @@ def verify(
     ] = None,
     out: Annotated[Path, typer.Option(help="The folder for the report.")] = Path("reports"),
     eps: Annotated[
-        float | None, typer.Option(help="The least eps to table; 1e-6 on a smooth domain.")
+        float | None, typer.Option(help="The least eps to table, or the one that your operator must meet.")
     ] = None,
     norm: Annotated[
         list[str] | None, typer.Option(help="Table Lp, W2p or boundary too. May be repeated.")
@@ -43,6 +44,19 @@ def verify(
             raise InputError("--all runs the built-in studies as they are, so it takes only --out")
         return _everything(out, as_json)
     problem = example(STUDIES[0]) if file is None else load(file)
+
+    if operator is not None:
+        from fbno_verification.scoring import verify_operator
+
+        score = verify_operator(
+            problem, operator, out, options.EPS if eps is None else eps, norm, truth, options.progress()
+        )
+        if options.first_rank():
+            errors = {name: error.worst for name, error in score.errors.items()}
+            options.report({"met": score.met, "errors": errors, "report": str(out / "report.md")}, as_json)
+        if not score.met:
+            raise SolveError(score.summary)
+        return None
 
     from fbno_verification.verify import verify as run
 
@@ -77,10 +91,21 @@ def _everything(out: Path, as_json: bool) -> None:
     from fbno_problem import InputError, SolveError
     from fbno_verification.batch import world
     from fbno_verification.everything import verify_everything
+    from fbno_verification.training import compare, fno_installed, write_comparison
 
     if world().Get_size() > 1:
         raise InputError("--all runs in one process; under mpiexec, verify one problem file at a time")
-    studies = verify_everything({name: example(name) for name in STUDIES}, out, options.progress(), {})
+    progress = options.progress()
+    extras = {
+        "comparison": lambda folder: write_comparison(compare(example(STUDIES[0]), progress=progress), folder)
+    }
+    if not fno_installed():
+        print(
+            "fbno: the comparison with the FNO is left out, since neuraloperator is not installed",
+            file=sys.stderr,
+        )
+        extras = {}
+    studies = verify_everything({name: example(name) for name in STUDIES}, out, progress, extras)
     options.report({"index": str(out / "index.md")}, as_json)
     if failed := [name for name, study in studies.items() if not study.passed]:
         raise SolveError(f"a check failed in the studies {', '.join(failed)}; see their reports")

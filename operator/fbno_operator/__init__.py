@@ -6,7 +6,7 @@ from .neural_operator import NeuralOperator
 from .requ import PolynomialNetwork
 from .solutions import Solutions
 from .specialised import Specialised, specialise
-from .storage import load, save
+from .storage import load_operator, save_operator
 
 __all__ = [
     "BUILDS",
@@ -16,9 +16,9 @@ __all__ = [
     "Solutions",
     "Specialised",
     "build",
-    "load",
+    "load_operator",
     "sample_members",
-    "save",
+    "save_operator",
     "solve",
     "specialise",
 ]

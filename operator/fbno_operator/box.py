@@ -1,7 +1,6 @@
 """The operator's coordinates, in which gamma is the identity and the domain fills [-1, 1]^d."""
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from fbno_problem import Array, Domain, Surface

@@ -18,7 +18,7 @@ Functions = Callable[[Tensor], Tensor]
 
 _SAMPLES_PER_FUNCTION = 3
 _KEPT_SHARE = 0.75  # of the candidates; the last ones barely reach into the domain
-_RIDGE = 1e-11  # on the domain, which is only part of their box, the functions are nearly dependent
+_RIDGE = 1e-10  # on the domain, which is only part of their box, the functions are nearly dependent
 
 
 class Expansion:

@@ -106,7 +106,7 @@ class Green(Stored):
     def _cancel(self, particular: Field) -> Tensor:
         harmonics = self.harmonics
         potential, *polynomial = (
-            self.derived(basis, partial(basis.at, harmonics.points))(part) @ harmonics.analysis
+            basis.derived(harmonics, partial(basis.at, harmonics.points))(part) @ harmonics.analysis
             for basis, part in self._tensor_parts(particular)
         )
         if self.modes is not None:
@@ -114,9 +114,10 @@ class Green(Stored):
         return -harmonics.strengths(sum(polynomial, potential))
 
     def forward(self, source: Tensor) -> Tensor:
-        """G source at the nodes."""
+        """G source at the nodes. Only a polynomial fit reads the rim, so without one it is zero there."""
         blocks = source.split(max(4 * BLOCK // self.volume.convolution.basis.size, 1))
-        return torch.cat([self.on(self.field(block), self.grid) for block in blocks])
+        with_rim = self.volume.split is not None
+        return torch.cat([self.on(self.field(block), self.grid, with_rim) for block in blocks])
 
     def for_uses(self, count: int) -> Callable[[Tensor], Tensor]:
         """This operator, as one dense matrix if applying it to `count` sources repays forming that."""
@@ -147,15 +148,19 @@ class Green(Stored):
         total: Tensor = sum(terms[1:], terms[0])
         return total
 
-    def on(self, field: Field, grid: Grid) -> Tensor:
+    def on(self, field: Field, grid: Grid, with_rim: bool = True) -> Tensor:
         """A field at all the nodes of a grid, this one or another."""
-        rim, terms = grid.nodes[grid.inner :], []
+        count, terms = len(grid.nodes) if with_rim else grid.inner, []
         for basis, part in self._tensor_parts(field):
-            terms.append(torch.cat([basis.on_grid(part, grid), self.derived((basis, grid), partial(basis.at, rim))(part)], dim=1))
+            rim = [basis.derived(grid, partial(basis.at, grid.nodes[grid.inner :]))(part)] if with_rim else []
+            terms.append(torch.cat([basis.on_grid(part, grid), *rim], dim=1))
         if field.harmonic is not None:
             poles = self.harmonics.poles
             if grid is self.grid and len(grid.nodes) * poles.size <= _CACHED_ENTRIES:
-                terms.append(field.harmonic @ poles.derived(grid, partial(poles.matrix, grid.nodes)).T)
+                terms.append(
+                    field.harmonic @ poles.derived(grid, partial(poles.matrix, grid.nodes))[:count].T
+                )
             else:
-                terms.append(poles(field.harmonic, grid.nodes))
-        return sum(terms[1:], terms[0])
+                terms.append(poles(field.harmonic, grid.nodes[:count]))
+        total = sum(terms[1:], terms[0])
+        return torch.nn.functional.pad(total, (0, len(grid.nodes) - count))

@@ -44,7 +44,10 @@ def grid_shape(geometry: Geometry, resolution: int) -> list[int]:
 def boundary_cells(geometry: Geometry, resolution: int) -> Array:
     """Boundary points in t, several to each cell of a grid."""
     d = geometry.dimension
-    return geometry.boundary(min(30 * d * resolution ** (d - 1), 200_000), seed=resolution).points / geometry.widths
+    return (
+        geometry.boundary(min(30 * d * resolution ** (d - 1), 200_000), seed=resolution).points
+        / geometry.widths
+    )
 
 
 def make_grid(geometry: Geometry, resolution: int, degree: int) -> Grid:

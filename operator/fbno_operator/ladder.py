@@ -27,6 +27,7 @@ _MAX_PADDED, _MAX_TERMS, _MAX_POLES = 2.5e7, 1300, 4500
 _MAX_DEGREE = {2: 24, 3: 16, 4: 10, 5: 7}  # beyond these, the box's corners spoil the conditioning
 _FIRST_POLES = {2: 24, 3: 100, 4: 250, 5: 400}
 _GRIDS_TO_TRY = 3  # a coarse grid can move a fold past the data, so divergence is believed only on a third
+_FUTILE = 12  # if this many times the poles have not halved the misfit, more will not either
 _ROUNDING_FLOOR = 1e-9  # below this, a refinement that does not help means that rounding has taken over
 
 
@@ -92,7 +93,7 @@ class Ladder:
 
     def climb(self) -> Rung:
         """The first rung that meets the target, or else the best, with its obstacle."""
-        level, failures, best = 0, 0, None
+        level, failures, best, halved = 0, 0, None, (0, math.inf)
         placement = Placement(
             self.geometry, Spacing.even(self.geometry, _FIRST_POLES[self.problem.dimension])
         )
@@ -123,7 +124,10 @@ class Ladder:
                 # Each part disturbs the measurement of the other, so one that is far smaller waits.
                 finer_grid = not interior <= max(0.7 * self.target, 0.3 * boundary)
                 wants_boundary = boundary > max(0.7 * self.target, 0.3 * interior)
-                finer_boundary = self._finer(placement, rung) if wants_boundary else None
+                if boundary < 0.5 * halved[1]:
+                    halved = harmonics.poles.size, boundary
+                futile = harmonics.poles.size > _FUTILE * halved[0]
+                finer_boundary = self._finer(placement, rung) if wants_boundary and not futile else None
                 if finer_grid and not can_refine_grid and not (finer_boundary and boundary > interior):
                     return replace(best, obstacle=f"the grid's limit of {len(green.grid.nodes)} nodes")
                 if wants_boundary and not finer_boundary and not (finer_grid and interior > 0.5 * boundary):

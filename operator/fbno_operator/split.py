@@ -123,7 +123,9 @@ def _orthogonalise(matrix: Tensor, ridge: float) -> tuple[Tensor, Tensor]:
 def _weighted_rows(geometry: Geometry, grid: Grid, terms: int) -> tuple[Tensor, Tensor]:
     """The whole rim, and some nodes from the boundary layer and from the rest."""
     cells, reach = np.array(grid.shape) / 2, -math.log(_FLOOR) / _DECAY
-    boundary = KDTree(boundary_cells(geometry, max(grid.shape)) * cells, balanced_tree=False, compact_nodes=False)
+    boundary = KDTree(
+        boundary_cells(geometry, max(grid.shape)) * cells, balanced_tree=False, compact_nodes=False
+    )
     depth = boundary.query(grid.nodes[: grid.inner].numpy() * cells, eps=0.1, distance_upper_bound=reach)[0]
     random = np.random.default_rng(0)
     layer, rest = (random.permutation(np.flatnonzero(part)) for part in (depth < reach, depth >= reach))

@@ -20,7 +20,7 @@ from .stored import Stored
 FORMAT, VERSION = "fbno-operator", 1
 
 
-def save(operator: NeuralOperator, file: str | PathLike[str]) -> None:
+def save_operator(operator: NeuralOperator, file: str | PathLike[str]) -> None:
     """Write the file whole, or leave what was there."""
     tensors: dict[str, Tensor] = {}
     layout = json.dumps(_flatten(operator, "", tensors))
@@ -33,7 +33,7 @@ def save(operator: NeuralOperator, file: str | PathLike[str]) -> None:
     write_whole(file, serialise(tensors, metadata))
 
 
-def load(file: str | PathLike[str]) -> NeuralOperator:
+def load_operator(file: str | PathLike[str]) -> NeuralOperator:
     """The saved operator, on the CPU."""
     path = Path(file)
     try:

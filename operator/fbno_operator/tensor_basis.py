@@ -48,9 +48,7 @@ class TensorBasis(Stored):
         pieces, terms, _ = series.shape
         piece = ((t.detach() + 1) * pieces / 2).long().clamp(0, pieces - 1)
         values = _chebyshev((t + 1) * pieces - 2 * piece - 1, terms).T
-        if pieces > 1:
-            values = _row_products(torch.nn.functional.one_hot(piece, pieces), values)
-        return values @ series.flatten(0, 1)
+        return values @ series[0] if pieces == 1 else (values[..., None] * series[piece]).sum(dim=1)
 
     def matrix(self, points: Tensor, derivative: Derivative = ()) -> Tensor:
         """Every function at every point, shape (points, size)."""

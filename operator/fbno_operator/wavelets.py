@@ -25,7 +25,7 @@ from .tensor_basis import TensorBasis, interpolate, tensor_basis
 DEFAULT_ORDER = 6
 ORDERS, LIFTINGS = range(2, 9), range(1, 13)
 _LIFTED_CANDIDATES = 3000  # of the products on one axis, whose number grows as a k-th power
-_INDEPENDENT = 1e-10  # the share of a function's squared norm that must be new, for a Gram matrix to see it
+_INDEPENDENT = 1e-9  # the share of a function's squared norm that must be new, for a Gram matrix to see it
 
 
 def _quadrature(degree: int, pieces: int) -> tuple[Array, Array]:
@@ -60,7 +60,8 @@ def require_frame(order: int, lifting: int) -> None:
 
 
 def make_frame(dimension: int, size: int, order: int, lifting: int) -> TensorBasis:
-    """The `size` coarsest functions of the frame, the constant first."""
+    """The `size` coarsest functions of the frame, the constant first. The plane needs fewer, and gets fewer."""
+    size = min(size, round(3 * size ** (dimension / 3)))
     levels = math.ceil(math.log2(max(size ** (1 / dimension) - order + 1, 2)))
 
     def unlifted(t: Array) -> Array:

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from known import EXPECTED, FULL_GAMMA, case, problem, relative
 
 import fbno_operator
 from fbno_problem import (
@@ -21,6 +20,7 @@ from fbno_problem import (
     parse,
 )
 from fbno_problem.evaluation import evaluate
+from known import EXPECTED, FULL_GAMMA, case, problem, relative
 
 TIGHTER = (
     "exit-time-ellipsoid",

@@ -6,13 +6,13 @@ from math import comb, gamma, pi
 import numpy as np
 import pytest
 import torch
-from known import FULL_GAMMA, relative
 from scipy import integrate
 
 from fbno_operator.box import Geometry
 from fbno_operator.green import Field, Green, make_volume
 from fbno_operator.harmonic import Placement, Spacing
 from fbno_problem import Ball, Ellipsoid
+from known import FULL_GAMMA, relative
 
 
 def green_on(domain, diffusivity, resolution, degree=None, poles=300):
@@ -43,7 +43,9 @@ def test_the_convolution_of_a_bump_is_its_closed_form(d, resolution, bound):
     points = np.vstack([geometry.domain.interior(200), geometry.domain.boundary(50).points])
     found = green.at(green.convolve(source), geometry.box(torch.from_numpy(points)))[0]
     exact = bump_potential(np.linalg.norm(points, axis=1), 6, d)
-    offset = (found - exact).mean() if d == 2 else 0  # in the plane, Phi's constant depends on the unit of length
+    offset = (
+        (found - exact).mean() if d == 2 else 0
+    )  # in the plane, Phi's constant depends on the unit of length
     assert relative(found - offset, exact) < bound
 
 

@@ -6,11 +6,11 @@ import sys
 import numpy as np
 import pytest
 import torch
-from known import problem, relative
 from safetensors.torch import save_file
 
 import fbno_operator
 from fbno_problem import Ball, InputError
+from known import problem, relative
 
 DISC = Ball(radius=1, dimension=2)
 TASK = problem(DISC, gamma=[[1, 0.2], [0.2, 0.8]], alpha="(1 + x/2)*u^2", f0="-cos(x)", g="0.2*y")
@@ -117,10 +117,10 @@ def test_it_nests_converts_and_restores_its_state():
 @pytest.mark.parametrize("kind", ["adapted", "paper"])
 def test_a_saved_operator_gives_identical_outputs_in_a_process_without_fenicsx(tmp_path, kind):
     built = fbno_operator.build(TASK, 1e-2, kind)
-    fbno_operator.save(built, tmp_path / "op.safetensors")
+    fbno_operator.save_operator(built, tmp_path / "op.safetensors")
     script = (
         "import sys; sys.modules.update(dict.fromkeys(['dolfinx', 'mpi4py', 'petsc4py', 'gmsh', 'ufl', 'basix']));"
-        "import fbno_operator; op = fbno_operator.load('op.safetensors');"
+        "import fbno_operator; op = fbno_operator.load_operator('op.safetensors');"
         "print(op('-cos(x)', '0.2*y', [[0.1, 0.2]], 1).tolist())"
     )
     output = subprocess.run(
@@ -142,13 +142,13 @@ def test_a_saved_operator_gives_identical_outputs_in_a_process_without_fenicsx(t
 )
 def test_a_damaged_file_is_refused(operator, tmp_path, damage, cause):
     file = tmp_path / "op.safetensors"
-    fbno_operator.save(operator, file)
+    fbno_operator.save_operator(operator, file)
     file.write_bytes(damage(file.read_bytes()))
     with pytest.raises(InputError, match=cause):
-        fbno_operator.load(file)
+        fbno_operator.load_operator(file)
 
 
 def test_another_programs_file_is_refused(tmp_path):
     save_file({"weight": torch.zeros(2)}, tmp_path / "other.safetensors")
     with pytest.raises(InputError, match="not an operator"):
-        fbno_operator.load(tmp_path / "other.safetensors")
+        fbno_operator.load_operator(tmp_path / "other.safetensors")

@@ -7,13 +7,13 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from known import problem, relative
 
 import fbno_operator
 from fbno_operator import PolynomialNetwork
 from fbno_operator.requ import requ
 from fbno_problem import Ball, InputError
 from fbno_problem.evaluation import evaluate
+from known import problem, relative
 
 DISC = Ball(radius=1, dimension=2)
 POINTS = DISC.interior(40)

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from known import problem
 from scipy import stats
 
 from fbno_problem import Ball, Ellipsoid, Family, InputError, SobolevBall, Torus, coordinates, derivative
 from fbno_problem.evaluation import evaluate
+from known import problem
 
 
 def drawn(size=1000, seed=0, **ranges):

@@ -3,10 +3,10 @@ import re
 import numpy as np
 import pytest
 import sympy
-from known import FULL_GAMMA, problem
 
 from fbno_problem import Ball, InputError, Problem, Shell, load, read_points, write_whole
 from fbno_problem.evaluation import evaluate
+from known import FULL_GAMMA, problem
 
 CLEAN = '[domain]\nshape = "ball"\nradius = 1\ncentre = [0, 0, 0]\n\n[equation]\ngamma = 1\nalpha = "u^2"\nf0 = -1\ng = "x"\n'
 

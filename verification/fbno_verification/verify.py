@@ -87,13 +87,13 @@ def verify(
         bench.reference_errors.update(reference_errors(problem, indices, truth, yardstick, names))
         evidence = _tabulate(bench, names, targets, thorough)
         finest = {build: evidence.finest(build) for build in bench.tiers}
-        found = checks(bench, finest)
+        searched = min(targets, key=lambda target: abs(target - _SEARCHED_EPS))
+        chosen = {build: evidence.choices[build, "L2"][targets.index(searched)] for build in bench.tiers}
+        found = checks(bench, finest, chosen)
         claims = []
         for claim in CLAIMS + SLOW_CLAIMS * thorough:
             say(f"judging the claim: {claim.__name__.replace('_', ' ')}")
             claims.append(remember(claim.__name__, lambda claim=claim: claim(evidence)))  # type: ignore[misc]
-        searched = min(targets, key=lambda target: abs(target - _SEARCHED_EPS))
-        chosen = {build: evidence.choices[build, "L2"][targets.index(searched)] for build in bench.tiers}
         worst = worst_members(bench, chosen, searched)
         drawn = pictures(
             bench, evidence.judge, {f"{b}, rank {c.operator().rank}": c for b, c in finest.items()}

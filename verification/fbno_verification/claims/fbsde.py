@@ -22,7 +22,7 @@ def theorem_1(evidence: Evidence) -> Claim:
         for build, name in least
         if (rows := evidence.table(build, name))
     ]
-    member = bench.members[-1]
+    member = bench.members[0]
     solution = evidence.finest("adapted").operator().solve_members(bench.problem, [member], check=False)
     study = residual_study(bench.problem, solution, member, count=256 if evidence.thorough else 64)
     forms = {
@@ -47,7 +47,7 @@ def theorem_1(evidence: Evidence) -> Claim:
             trees = branching_estimate(bench.problem, member)
             y0: list[list[Cell]] = [
                 ["branching diffusion", f"{trees.y0:.6g} +- {trees.stderr:.1g}"],
-                ["reference", f"{bench.truth.evaluate([trees.start])[-1, 0]:.6g}"],
+                ["reference", f"{bench.truth.evaluate([trees.start])[0, 0]:.6g}"],
                 ["FBNO", f"{solution.evaluate([trees.start])[0, 0]:.6g}"],
             ]
         except (InputError, SolveError) as error:

@@ -1,5 +1,5 @@
-"""A study's records as files: JSON, CSV, Markdown, one HTML page and LaTeX tables. Nothing is computed here."""
+"""Records as files: JSON, CSV, Markdown, one HTML page and LaTeX tables. Nothing is computed here."""
 
-from .files import write_index, write_report
+from .files import markdown_table, write_index, write_page, write_report
 
-__all__ = ["write_index", "write_report"]
+__all__ = ["markdown_table", "write_index", "write_page", "write_report"]

@@ -3,6 +3,7 @@
 import base64
 import csv
 import io
+import json
 import re
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -14,9 +15,9 @@ from pydantic import TypeAdapter
 from fbno_problem import write_whole
 
 from ..pictures import Pictures
-from ..records import Cell, Row, Study
+from ..records import Cell, Row, Study, Table
 from .figures import Image
-from .outline import outline, title
+from .outline import Section, outline, title
 
 _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
@@ -38,6 +39,14 @@ def cell(value: Cell) -> str:
 
 def markdown(text: str) -> str:
     return re.sub(r"([\\`*|\[\]~$&]|<(?=[A-Za-z/!?])|(?<![A-Za-z0-9])_)", r"\\\1", " ".join(text.split()))
+
+
+def markdown_table(table: Table) -> str:
+    """With its columns aligned, so that it reads as plain text too."""
+    lines = [[markdown(cell(value)) for value in row] for row in (table.columns, *table.rows)]
+    widths = [min(max(3, *map(len, column)), _LONG) for column in zip(*lines, strict=True)]
+    lines.insert(1, ["-" * width for width in widths])
+    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
 
 
 def latex(text: str) -> str:
@@ -65,7 +74,12 @@ def _render(template: str, **values: object) -> bytes:
         keep_trailing_newline=True,
     )
     environment.filters.update(
-        cell=cell, markdown=markdown, latex=latex, data_uri=_data_uri, latex_columns=_latex_columns
+        cell=cell,
+        markdown=markdown,
+        markdown_table=markdown_table,
+        latex=latex,
+        data_uri=_data_uri,
+        latex_columns=_latex_columns,
     )
     return environment.get_template(template).render(**values).encode()
 
@@ -88,14 +102,26 @@ def _csv(rows: list[Row]) -> bytes:
     return text.getvalue().encode()
 
 
+def _write_images(sections: list[Section], out: Path) -> None:
+    for image in (image for section in sections for image in section.images):
+        write_whole(out / image.file, image.contents)
+
+
 def write_report(study: Study, pictures: Pictures, out: Path) -> None:
     write_whole(out / "rates.json", TypeAdapter(Study).dump_json(study, indent=1))
     write_whole(out / "rates.csv", _csv(study.rows))
     sections = outline(study, pictures)
-    for image in (image for section in sections for image in section.images):
-        write_whole(out / image.file, image.contents)
+    _write_images(sections, out)
     for name in ("report.md", "report.html", "tables.tex"):
         write_whole(out / name, _render(name, title=title(study), sections=sections))
+
+
+def write_page(stem: Path, heading: str, records: object, tables: list[Table], images: list[Image]) -> None:
+    """A short Markdown report, with its records beside it as JSON."""
+    sections = [Section(tables[0].title, tables=tables, images=images)]
+    write_whole(stem.with_suffix(".json"), json.dumps(records, indent=1).encode())
+    _write_images(sections, stem.parent)
+    write_whole(stem.with_suffix(".md"), _render("report.md", title=heading, sections=sections))
 
 
 def write_index(studies: Mapping[str, Study], out: Path) -> None:

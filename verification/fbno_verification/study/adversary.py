@@ -17,7 +17,7 @@ _STRIDES = np.geomspace(1.5, 0.3, _STEPS)  # in standard deviations of the param
 _EVERY = 3  # the search reads every third quadrature point
 
 
-def _ascend(bench: Workbench, choice: Choice, starts: Array) -> tuple[Array, float]:
+def _ascend(bench: Workbench, choice: Choice, starts: Array) -> Array:
     """Projected gradient ascent of the network's L2 distance from the converged operator."""
     problem, yardstick = bench.problem, bench.yardstick
     small, converged = choice.operator(), choice.tier.operator(CONVERGED)
@@ -39,7 +39,7 @@ def _ascend(bench: Workbench, choice: Choice, starts: Array) -> tuple[Array, flo
             best, largest = rows[int(errors.argmax())], errors.max().item()
         steps = slopes / (np.sqrt((slopes**2).mean(axis=1, keepdims=True)) + 1e-300)
         rows = problem.admissible(rows + stride * spread * steps)
-    return best, largest
+    return best
 
 
 def worst_members(bench: Workbench, choices: dict[str, Choice], eps: float) -> list[WorstMember]:
@@ -56,7 +56,7 @@ def worst_members(bench: Workbench, choices: dict[str, Choice], eps: float) -> l
         starts = problem.parameters(np.array(bench.part("held out"))[np.argsort(-errors)[:_STARTS]].tolist())
         drawn[build], searched[build] = errors.max(), _ascend(bench, choice, starts)
 
-    found = problem.with_members(np.array([row for row, _ in searched.values()]))
+    found = problem.with_members(np.array([*searched.values()]))
     try:
         truth = solve_alone(found, range(found.size), eps / 30)
     except SolveError as error:
@@ -64,9 +64,12 @@ def worst_members(bench: Workbench, choices: dict[str, Choice], eps: float) -> l
         return []
     judge = Yardstick(problem.domain, truth.quadrature(len(yardstick.points)), truth)
     records = []
-    for i, (build, (row, error)) in enumerate(searched.items()):
-        values = judge.sample(choices[build].operator().solve_members(found, [i], check=False))
-        confirmed = judge.error(values, "L2", slice(i, i + 1)).worst_absolute
+    for i, (build, row) in enumerate(searched.items()):
+        operators = choices[build].operator(), choices[build].tier.operator(CONVERGED)
+        values, converged = (judge.sample(op.solve_members(found, [i], check=False)) for op in operators)
+        error, confirmed = (
+            judge.error(values, "L2", slice(i, i + 1), other).worst_absolute for other in (converged, None)
+        )
         parameters = dict(zip(problem.parameter_names, row.tolist(), strict=True))
         records.append(
             WorstMember(build, eps, float(drawn[build]) / scale, error / scale, confirmed / scale, parameters)

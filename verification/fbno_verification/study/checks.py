@@ -15,8 +15,8 @@ _ESTIMATES = 3  # an error may be this many times its estimate
 _ON_BOUNDARY = 100  # the error on the boundary, in units of the estimate for the error inside
 
 
-def checks(bench: Workbench, choices: dict[str, Choice]) -> list[Check]:
-    """`choices` has a network of each build, whose layers are run one by one."""
+def checks(bench: Workbench, finest: dict[str, Choice], layered: dict[str, Choice]) -> list[Check]:
+    """For each build, the grid of `finest` is compared with the reference, and `layered` runs layer by layer."""
     problem, yardstick = bench.problem, bench.yardstick
     reference = float(bench.truth.error_estimate.max())
     members = bench.part("held out")[:2]
@@ -38,7 +38,7 @@ def checks(bench: Workbench, choices: dict[str, Choice]) -> list[Check]:
         )
     ]
 
-    for build, choice in choices.items():
+    for build, choice in finest.items():
         converged = choice.tier.blueprint.converged().solve_members(problem, members)
         scale = yardstick.norms(lambda order: yardstick.truth(order)[rows], "L2").max() or 1.0
         # The estimate's own target bounds it, so that a broken operator cannot excuse itself by a large one.
@@ -50,7 +50,7 @@ def checks(bench: Workbench, choices: dict[str, Choice]) -> list[Check]:
                 _ESTIMATES * allowed + _ROUNDING,
             )
         )
-        operator, points = choice.operator(), yardstick.points[::20]
+        operator, points = layered[build].operator(), yardstick.points[::20]
         parameters = Inputs.named(problem, problem.parameters(members))
         with torch.no_grad():
             layers = operator.layer_by_layer(problem.f0, problem.g, points, parameters=parameters)

@@ -8,7 +8,7 @@ import math
 import time
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import NamedTuple
 
@@ -28,7 +28,7 @@ class Choice:
     tier: Tier
     network: Network
     steps: int
-    limit: str = ""
+    limit: str = field(default="", compare=False)
 
     def operator(self) -> NeuralOperator:
         return self.tier.operator(self.network).replace(steps=self.steps)
@@ -59,8 +59,8 @@ def _choose_on(tier: Tier, norm: str, eps: float, looser: Choice | None) -> Choi
         return Network(chain, tier.chains[chain]().sizes[-1])
 
     if bound(CONVERGED, tier.steps) > eps:
-        best = largest(len(tier.chains) - 1)
-        return Choice(tier, best, tier.steps, tier.blueprint.rung.obstacle or "the finest grid of this study")
+        best = looser or Choice(tier, largest(len(tier.chains) - 1), tier.steps)
+        return replace(best, limit=tier.blueprint.rung.obstacle or "the finest grid of this study")
     steps = first_true(
         range(1, tier.steps + 1), lambda j: bound(CONVERGED, j) <= eps / 2, looser.steps if looser else 1
     )
@@ -90,7 +90,10 @@ def choose(bench: Workbench, build: str, norm: str, targets: Sequence[float]) ->
     for eps in targets:
         bench.progress(f"{build}, {norm}: the smallest network for {eps:.0e}")
         looser = choices[-1] if choices else None
-        choices.append(looser if looser and looser.limit else _choose(bench, build, norm, eps, looser))
+        if looser and (looser.limit or SEPARATION * bench.reference_errors[norm] > eps):
+            choices.append(looser)
+        else:
+            choices.append(_choose(bench, build, norm, eps, looser))
     # A finer grid may need a lower rank. Then the looser rows use it too.
     for i in reversed(range(len(choices) - 1)):
         loose, tight = choices[i : i + 2]
@@ -136,7 +139,7 @@ class Judge:
         if SEPARATION * budget.reference > eps:
             limit = f"the reference, whose own error is {budget.reference:.0e}"
         else:
-            limit = (choice.limit or "the held-out members, which are harder than the others") * (
+            limit = (choice.limit or "a held-out member, which is harder than the others") * (
                 error.worst > eps
             )
         details = operator.details

@@ -51,7 +51,7 @@ def reference_errors(
     """The reference estimates its L2 error. A coarser solve shows how much larger each other norm of it is."""
     estimate = float(truth.error_estimate.max())
     coarse = yardstick.sample(
-        solve_alone(problem, members[:1], float(np.clip(_COARSER * estimate, 1e-6, 0.1)))
+        solve_alone(problem, members[:1], float(np.clip(_COARSER * estimate, 1e-4, 0.1)))
     )
     differences = {name: yardstick.error(coarse, name, slice(1)).worst for name in {"L2", *norms}}
     if differences["L2"] < 3 * estimate:  # the coarsest mesh was already the reference's

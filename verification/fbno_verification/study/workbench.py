@@ -87,7 +87,7 @@ class Tier:
 
     def __init__(self, bench: Workbench, build: str, eps: float, dictionary: int) -> None:
         self.bench, self.build, self.eps, self.dictionary = bench, build, eps, dictionary
-        self._unrolled = lru_cache(16)(self._unroll)
+        self._unrolled = lru_cache(10)(self._unroll)
         self.values = lru_cache(64)(self._values)
         self.error = cache(self._error)
 

@@ -1,0 +1,45 @@
+"""fbno bench"""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..gallery import example
+from . import options
+
+
+def bench(
+    quick: Annotated[
+        bool, typer.Option("--quick", help="Smooth data on the ball and the torus, to 1e-6.")
+    ] = False,
+    case: Annotated[
+        list[str] | None, typer.Option(help="Only this case, such as torus. May be repeated.")
+    ] = None,
+    eps: Annotated[list[float] | None, typer.Option(help="Only this error. May be repeated.")] = None,
+    threads: Annotated[int, typer.Option(min=1, help="For every method.")] = 1,
+    out: Annotated[Path | None, typer.Option(help="A folder for the table, the plots and JSON.")] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Time the operator against the batched reference and tutorial Newton, at equal error."""
+    from fbno_problem import InputError, require_eps
+    from fbno_verification.bench import CASES, QUICK, bench, draw, table
+    from fbno_verification.report import markdown_table, write_page
+
+    for name in set(case or ()) - set(CASES):
+        raise InputError(f"there is no case {name!r}; the cases are {', '.join(CASES)}")
+    targets = eps or [1e-4, 1e-6, *[1e-8] * (not quick)]
+    for target in targets:
+        require_eps(target)
+    options.require_output(out and out / "bench.json", ".json")
+    rows = bench(
+        example("benchmark-family"), case or (QUICK if quick else CASES), targets, threads, options.progress()
+    )
+    result = {"threads": threads, "rows": [asdict(row) for row in rows]}
+    if out is not None:
+        write_page(out / "bench", "Work against precision", result, [table(rows)], draw(rows))
+    if as_json:
+        options.report(result, as_json)
+    else:
+        print(markdown_table(table(rows)))

@@ -1,0 +1,48 @@
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from fbno_problem import Ball
+from fbno_verification.norms import Yardstick
+
+
+def paraboloids(heights, radius):
+    """u = height (r / radius)^2 on a disc, with its derivatives."""
+
+    def evaluate(points, order=0):
+        x = points / radius
+        shapes = (x**2).sum(axis=1), 2 * x / radius, np.tile(2 * np.eye(2) / radius**2, (len(x), 1, 1))
+        return np.array([height * shapes[order] for height in heights])
+
+    return SimpleNamespace(evaluate=evaluate)
+
+
+def yardstick(radius):
+    disc = Ball(radius=radius, dimension=2)
+    return Yardstick(disc, (disc.interior(40_000), np.ones(40_000)), paraboloids([1, 2, 4], radius))
+
+
+# The mean of r^k over the unit disc is 2 / (k + 2), and p = 3.
+@pytest.mark.parametrize(
+    ("name", "exact"),
+    [
+        ("L2", (1 / 3) ** 0.5),
+        ("Lp", (1 / 4) ** (1 / 3)),
+        ("Linf", 1),
+        ("W1p", (1 / 4 + 16 / 5) ** (1 / 3)),
+        ("W2p", (1 / 4 + 16 / 5 + 8**1.5) ** (1 / 3)),
+        ("boundary", 1),
+    ],
+)
+@pytest.mark.parametrize("radius", [1, 1e-3])
+def test_norms_have_their_closed_forms_in_any_unit(name, exact, radius):
+    stick = yardstick(radius)
+    assert stick.norms(stick.truth, name) == pytest.approx(np.array([1, 2, 4]) * exact, rel=2e-3)
+
+
+def test_errors_are_relative_to_the_largest_solution_and_nan_is_infinite():
+    stick = yardstick(1)
+    error = stick.error(stick.sample(paraboloids([1.4, 2.1, 4.2], 1)), "Linf")
+    assert (error.worst, error.median, error.worst_absolute) == pytest.approx((0.1, 0.05, 0.4))
+    assert stick.error(stick.sample(paraboloids([1, np.nan, 4], 1)), "L2").worst == np.inf

@@ -1,0 +1,230 @@
+"""A whole study, on a disc for speed: its measured rates, its reports, and the faults that must turn it red."""
+
+import csv
+import json
+import math
+from dataclasses import replace
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+
+import fbno
+from fbno_operator import box, construction, green, neural_operator
+from fbno_problem import Ball, Family, Problem, SobolevBall
+from fbno_reference.mesh import curving
+from fbno_verification import everything
+from fbno_verification.fits import slope
+from fbno_verification.records import Table
+from fbno_verification.report.files import _render
+from fbno_verification.report.outline import Section
+from fbno_verification.study.assumptions import assumptions
+from known import problem
+
+pytestmark = pytest.mark.xdist_group("study")
+
+FLAT = "(1 - x^2 - y^2)"
+FAMILY = problem(
+    Ball(radius=1, dimension=2),
+    Family(size=12, sobolev_ball=SobolevBall(s=0, delta=0.6, modes=13, vanishing=5)),
+    gamma=[[1, 0.4], [0.4, 0.7]],
+    alpha=f"{FLAT}^5*(5*u^2 - u^3)",
+    f0=f"-{FLAT}^5",
+    g="0.2",
+)
+
+
+@pytest.fixture(scope="module")
+def out(tmp_path_factory):
+    return tmp_path_factory.mktemp("report")
+
+
+@pytest.fixture(scope="module")
+def study(out):
+    return fbno.verify(FAMILY, out, 1e-6)
+
+
+def table(study, build, norm="L2"):
+    return [row for row in study.rows if (row.build, row.norm) == (build, norm) and row.reached]
+
+
+def test_the_tables_reach_their_eps_against_a_better_reference(study):
+    assert study.passed
+    assert not set(study.members["choice"]) & set(study.members["held out"])
+    assert table(study, "adapted")[-1].eps == 1e-6
+    assert table(study, "paper")[-1].eps <= 1e-4
+    for row in study.rows:
+        assert row.reached == (not row.limit)
+        if row.reached and row.budget:
+            parts = vars(row.budget)
+            assert 10 * parts["reference"] <= row.eps >= row.error
+            assert row.error <= 1.001 * sum(parts.values())
+
+
+def test_depths_slope_is_one_over_log_one_over_rho(study):
+    rows, rho = table(study, "adapted"), study.reference["contraction"]
+    fitted = slope([-math.log(row.eps) for row in rows], [row.picard_steps for row in rows])
+    assert 0.2 < rho < 0.6
+    assert fitted.value == pytest.approx(1 / math.log(1 / rho), rel=0.1)
+    assert all(row.depth == 2 * (row.picard_steps - 1) + 1 for row in rows)
+
+
+def test_the_width_is_constant_and_the_error_falls_with_rank(study):
+    assert {row.width for row in study.rows if row.picard_steps > 1} == {8}
+    for build in ("adapted", "paper"):
+        rows = table(study, build)
+        assert np.diff([row.rank for row in rows]).min() >= 0
+        ranks, errors = np.log([(row.rank, row.error) for row in rows[-5:]]).T
+        assert slope(ranks, errors).high < -1
+        assert errors[-1] < math.log(1e-4)
+
+
+def test_the_verdicts(study):
+    verdicts = {claim.name: claim.verdict for claim in study.claims}
+    assert {verdicts[name] for name in verdicts.keys() - {"rank"}} == {"supported"}
+    assert next(c for c in study.claims if c.name == "contraction").figures["exponent"] == pytest.approx(
+        2, abs=0.1
+    )
+    assert min(table(study, "adapted", name)[-1].eps for name in "YZ") <= 1e-4
+
+
+def test_the_search_finds_a_worse_member_and_the_reference_agrees(study):
+    assert [worst.build for worst in study.worst_members] == ["adapted", "paper"]
+    for worst in study.worst_members:
+        assert worst.confirmed > worst.drawn
+        assert worst.confirmed == pytest.approx(worst.searched, rel=0.2)
+
+
+def test_every_format_holds_the_same_rows(study, out):
+    stored = json.loads((out / "rates.json").read_text())
+    with (out / "rates.csv").open() as file:
+        assert [float(row["error"]) for row in csv.DictReader(file)] == [
+            row["error"] for row in stored["rows"]
+        ]
+    assert {
+        "build",
+        "norm",
+        "eps",
+        "reached",
+        "error",
+        "depth",
+        "width",
+        "rank",
+        "lifting",
+        "parameters",
+    } <= {*stored["rows"][0]}
+    assert Problem(**stored["problem"]) == FAMILY
+    figure = f"{table(study, 'adapted')[-1].error:.1e}"
+    for name in ("report.md", "report.html", "tables.tex"):
+        assert figure in (out / name).read_text()
+    assert 'src="figures' not in (out / "report.html").read_text()
+
+
+def test_the_reports_problem_can_be_run_again(study, out, tmp_path):
+    code = [line[4:] for line in (out / "report.md").read_text().splitlines() if line.startswith("    ")]
+    (tmp_path / "problem.toml").write_text("\n".join(code))
+    assert fbno.load(tmp_path / "problem.toml") == FAMILY
+
+
+def test_text_stays_text_in_every_format():
+    text = r"<script>a</script> \input{x} | *b* [c](d) 5% _e_"
+    values = {"title": text, "sections": [Section(text, [text], [Table("t", [text], [[text]])], code=text)]}
+    tags = []
+    parser = HTMLParser()
+    parser.handle_starttag = lambda tag, _: tags.append(tag)
+    parser.feed(_render("report.html", **values).decode())
+    assert "td" in tags
+    assert "script" not in tags
+    assert (
+        r"\textbackslash{}input\{x\} \textbar{} *b* {[}c](d) 5\% \_e\_"
+        in _render("tables.tex", **values).decode()
+    )
+    assert (
+        r"| \<script>a\</script> \\input{x} \| \*b\* \[c\](d) 5% \_e_ |"
+        in _render("report.md", **values).decode()
+    )
+
+
+def test_a_stopped_run_goes_on_where_it_was(study, tmp_path, monkeypatch):
+    computed, stop = [], {"second"}
+
+    def fake(_, folder, remember, **__):
+        remember("depth", lambda: computed.append(folder.name) or study.claims[1])
+        if folder.name in stop:
+            raise KeyboardInterrupt
+        return replace(study, run={"name": folder.name})
+
+    monkeypatch.setattr(everything, "verify", fake)
+    arguments = {"first": FAMILY, "second": FAMILY}, tmp_path, print, {}
+    with pytest.raises(KeyboardInterrupt):
+        everything.verify_everything(*arguments)
+    stop.clear()
+    assert everything.verify_everything(*arguments)["first"].rows == study.rows
+    assert computed == ["first", "second"]
+    assert "[second](second/report.md)" in (tmp_path / "index.md").read_text()
+    assert not (tmp_path / ".unfinished").exists()
+
+
+def test_assumptions_tell_the_papers_class_from_what_users_type():
+    def violated(task):
+        found = assumptions(task, task.parameters([0]), 0.3)
+        return {a.name.partition(":")[0] for a in found if a.defines_class and a.status != "met"}
+
+    assert violated(fbno.example("ball")) == set()
+    assert violated(FAMILY) == {"1"}
+    assert violated(fbno.example("benchmark-family")) == {"2 (iii)"}
+    assert violated(problem(Ball(radius=1), alpha="u + u^2")) == {"2 (i)", "2 (ii)", "2 (iii)"}
+    assert violated(fbno.example("ball").replace(f0="1")) == {"Eq. (9)"}
+
+
+def printed_eq_5(patch):
+    """gamma^(1/2) where gamma^(-1/2) belongs."""
+    original = box.Geometry.__init__
+    patch.setattr(
+        box.Geometry, "__init__", lambda self, domain, gamma: original(self, domain, np.linalg.inv(gamma))
+    )
+
+
+def flipped_f0(patch):
+    original = neural_operator.Inputs.sample
+    patch.setattr(
+        neural_operator.Inputs,
+        "sample",
+        lambda self, name, *rest: original(self, name, *rest) * (-1 if name == "f0" else 1),
+    )
+
+
+def one_layer_too_few(patch):
+    patch.setattr(
+        neural_operator,
+        "picard_layers",
+        lambda reaction, steps, damping: construction.picard_layers(reaction, max(steps - 1, 1), damping),
+    )
+
+
+def dropped_psi(patch):
+    original = green.Green._cancel
+    patch.setattr(green.Green, "_cancel", lambda self, particular: 0 * original(self, particular))
+
+
+def flat_boundary_cells(patch):
+    original = curving._curve
+    patch.setattr(
+        curving,
+        "_curve",
+        lambda mesh, degree: original(replace(mesh, project=lambda points, _: points), degree),
+    )
+
+
+@pytest.mark.parametrize(
+    "plant", [printed_eq_5, flipped_f0, one_layer_too_few, dropped_psi, flat_boundary_cells]
+)
+def test_a_planted_fault_turns_a_check_red(plant, monkeypatch):
+    plant(monkeypatch)
+    study = fbno.verify(FAMILY, eps=1e-2, members=2)
+    assert not study.passed
+    assert {claim.verdict for claim in study.claims} == {"undecided"}
+
+
+def test_without_a_fault_that_same_study_is_green():
+    assert fbno.verify(FAMILY, eps=1e-2, members=2).passed
