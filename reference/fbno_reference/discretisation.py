@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from heapq import heappop, heappush
 from typing import Self
 
 import numpy as np
@@ -13,6 +14,7 @@ from fbno_problem import Problem
 
 from .arrays import Flags, Floats, Integers
 from .mesh.curved import CurvedMesh
+from .mesh.curving import StraightMesh
 from .mesh.generate import Sizes, generate
 from .mesh.models import model_of
 from .mesh.probe import Locator, Probe
@@ -26,8 +28,8 @@ from .symmetry import require_symmetry
 BLOCK = 64
 # Above these, basix has no compact quadrature rule of twice the degree.
 DEGREES = {2: range(2, 11), 3: range(2, 9)}
-# Between candidate meshes, in cell size.
-CANDIDATE_STEP = 0.8
+# In cell size: the first candidate mesh against the one that `solve` starts from, and each against the last.
+FIRST_CANDIDATE, CANDIDATE_STEP = 1.3, 0.92
 
 
 @dataclass(frozen=True)
@@ -106,14 +108,18 @@ def candidates(problem: Problem, max_unknowns: int = 100_000) -> Iterator[Curved
     """Evenly sized meshes of every degree, in the order of the work for one member."""
     require_symmetry(problem, problem.parameters([0]))
     model = model_of(problem.domain)
-    degrees = DEGREES[model.dimension][1:]
-    found, size, cells = [], model.coarsest, 0
-    while (straight := generate(model, Sizes(size)).straight).unknowns(degrees[0]) <= max_unknowns:
-        if len(straight.cells) > cells:
-            cells = len(straight.cells)
-            found += [
-                (count, p, straight) for p in degrees if (count := straight.unknowns(p)) <= max_unknowns
-            ]
+    degrees = DEGREES[model.dimension][2:]
+    waiting: list[tuple[int, int, int, StraightMesh]] = []
+    size, cells, least = FIRST_CANDIDATE * model.coarsest, 0, 0
+    while least <= max_unknowns:
+        straight = generate(model, Sizes(size)).straight
         size *= CANDIDATE_STEP
-    for _, degree, straight in sorted(found, key=lambda candidate: candidate[0]):
-        yield straight.curved(degree)
+        if len(straight.cells) <= cells:
+            continue
+        cells, least = len(straight.cells), straight.unknowns(degrees[0])
+        for degree in degrees:
+            heappush(waiting, (straight.unknowns(degree), degree, cells, straight))
+        # No later mesh has fewer unknowns than `least`, so finer ones are made only when they are asked for.
+        while waiting and waiting[0][0] <= min(least, max_unknowns):
+            _, degree, _, mesh = heappop(waiting)
+            yield mesh.curved(degree)

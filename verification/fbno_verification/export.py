@@ -43,7 +43,7 @@ def _replacing(path: Path) -> Iterator[Any]:
 
 
 def write_vtkhdf(path: str | os.PathLike[str], domain: Domain, solutions: Solutions, row: int = 0) -> None:
-    """Write u and its gradient on small straight cells, which ParaView 5.10 and later show as they are."""
+    """Write u and its gradient on small straight cells, which ParaView shows without any setting."""
     points, cells = solutions.straight_cells() if isinstance(solutions, _Meshed) else _triangulate(domain)
     shown = points[:, _axes(domain, 3)]
     inverted = np.linalg.det(shown[cells[:, 1:]] - shown[cells[:, :1]]) < 0
