@@ -21,7 +21,6 @@ import fbno_reference
 from fbno_operator.fbsde import FBNO
 from fbno_problem import Array
 from fbno_reference.solver.forms import make_space
-from fbno_verification.fbsde import middle
 
 MEMBERS, PATHS, EPS = 64, 1000, 1e-4
 DOLFINX_POINTS = 5000  # its cost is linear in points and in members, and the whole takes many minutes
@@ -60,7 +59,7 @@ def main() -> None:
     model = FBNO(fbno_operator.build(problem, EPS))
     solutions = model.operator.solve_members(problem, range(MEMBERS))
     truth = fbno_reference.solve(problem, EPS, range(MEMBERS))
-    paths = model.simulator.paths(middle(problem.domain), PATHS)
+    paths = model.simulator.paths(problem.domain.middle, PATHS)
     some = paths.X[:: len(paths.X) // DOLFINX_POINTS]
     print(f"{MEMBERS} members, {len(paths.X):,} points, eps = {EPS:g}; reference: {truth.details}")
     scale = len(paths.X) / len(some)

@@ -121,11 +121,10 @@ def paths(
 
 def _read_start(text: str | None, domain: "Domain") -> "Array":
     from fbno_problem import InputError
-    from fbno_verification.fbsde import middle
 
     if text is None:
-        return middle(domain)
-    example = ",".join(f"{x:.12g}" for x in middle(domain))
+        return domain.middle
+    example = ",".join(f"{x:.12g}" for x in domain.middle)
     try:
         numbers = [float(part) for part in text.strip("()[] ").split(",")]
     except ValueError:

@@ -82,7 +82,8 @@ def verify(
     for check in study.checks:
         if not check.passed:
             raise SolveError(
-                f"a check of the study failed, so no verdict stands: {check.name} ({check.value:.1e} > {check.bound:.1e})"
+                f"a check of the study failed, so no verdict stands: "
+                f"{check.name} ({check.value:.1e} > {check.bound:.1e})"
             )
     return None
 

@@ -107,7 +107,7 @@ class Green(Stored):
         harmonics = self.harmonics
         potential, *polynomial = (
             basis.derived(harmonics, partial(basis.at, harmonics.points))(part) @ harmonics.analysis
-            for basis, part in self._tensor_parts(particular)
+            for basis, part in self.tensor_parts(particular)
         )
         if self.modes is not None:
             potential = potential @ self.modes.T @ self.modes
@@ -129,7 +129,7 @@ class Green(Stored):
         )
         return lambda source: source @ matrix
 
-    def _tensor_parts(self, field: Field) -> list[tuple[TensorBasis, Tensor]]:
+    def tensor_parts(self, field: Field) -> list[tuple[TensorBasis, Tensor]]:
         split, wavelets = self.volume.split, self.wavelets
         bases: list[TensorBasis | None] = [
             self.volume.convolution.basis,
@@ -142,7 +142,7 @@ class Green(Stored):
 
     def at(self, field: Field, points: Tensor, derivative: Derivative = ()) -> Tensor:
         """A field, or a derivative of it, at points in t. Shape (batch, points)."""
-        terms = [basis(part, points, derivative) for basis, part in self._tensor_parts(field)]
+        terms = [basis(part, points, derivative) for basis, part in self.tensor_parts(field)]
         if field.harmonic is not None:
             terms.append(self.harmonics.poles(field.harmonic, points, derivative))
         total: Tensor = sum(terms[1:], terms[0])
@@ -151,7 +151,7 @@ class Green(Stored):
     def on(self, field: Field, grid: Grid, with_rim: bool = True) -> Tensor:
         """A field at all the nodes of a grid, this one or another."""
         count, terms = len(grid.nodes) if with_rim else grid.inner, []
-        for basis, part in self._tensor_parts(field):
+        for basis, part in self.tensor_parts(field):
             rim = [basis.derived(grid, partial(basis.at, grid.nodes[grid.inner :]))(part)] if with_rim else []
             terms.append(torch.cat([basis.on_grid(part, grid), *rim], dim=1))
         if field.harmonic is not None:

@@ -58,7 +58,7 @@ class TensorBasis(Stored):
         )
         return reduce(torch.mul, (table[factor] for table, factor in zip(tables, factors, strict=True))).T
 
-    def _filled(self, coefficients: Tensor) -> Tensor:
+    def filled(self, coefficients: Tensor) -> Tensor:
         if self.index is None:
             return coefficients
         full = coefficients.new_zeros(len(coefficients), math.prod(self.shape))
@@ -85,7 +85,7 @@ class TensorBasis(Stored):
         )
 
         def contract(coefficients: Tensor) -> Tensor:
-            partial = self._filled(coefficients).reshape(-1, len(inner)) @ inner
+            partial = self.filled(coefficients).reshape(-1, len(inner)) @ inner
             return (partial.view(len(coefficients), *outer.shape) * outer).sum(dim=1)
 
         rows = max(BLOCK // 2 // max(outer.numel(), 1), 1)
@@ -98,7 +98,7 @@ class TensorBasis(Stored):
     def on_grid(self, coefficients: Tensor, grid: Grid) -> Tensor:
         """The same sums at a grid's inner nodes, one axis at a time."""
         tables = self._tables(grid)
-        blocks = self._filled(coefficients).split(max(BLOCK // math.prod(grid.shape), 1))
+        blocks = self.filled(coefficients).split(max(BLOCK // math.prod(grid.shape), 1))
         return torch.cat([along_last_axes(block, tables).index_select(0, grid.index).T for block in blocks])
 
     def moments(self, values: Tensor, grid: Grid) -> Tensor:

@@ -16,6 +16,8 @@ class Ranks(Protocol):
 
     def Get_rank(self) -> int: ...
 
+    def Get_size(self) -> int: ...
+
     def allgather(self, value: Any, /) -> list[Any]: ...
 
 
@@ -24,6 +26,9 @@ class Alone:
 
     def Get_rank(self) -> int:
         return 0
+
+    def Get_size(self) -> int:
+        return 1
 
     def allgather(self, value: Any, /) -> list[Any]:
         return [value]

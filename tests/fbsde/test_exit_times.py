@@ -23,7 +23,6 @@ from fbno_problem import (
     Superellipsoid,
     Torus,
 )
-from fbno_verification.fbsde import middle
 
 SHAPES = [
     Ball(radius=1e-3, centre=[500, -300, 40]),
@@ -83,7 +82,7 @@ def test_paths_do_not_jump_over_a_small_hole():
 @each_shape
 def test_exits_lie_on_the_boundary_and_satisfy_itos_formula(domain):
     factor = np.random.default_rng(1).normal(size=(domain.dimension,) * 2)
-    gamma, start = factor @ factor.T + 2 * np.eye(domain.dimension), middle(domain)
+    gamma, start = factor @ factor.T + 2 * np.eye(domain.dimension), domain.middle
     paths = simulator(domain, gamma).paths(start, 1500)
     assert paths.unfinished == 0
     assert np.abs(domain.distance(paths.exit_points)).max() < 1e-9 * domain.size

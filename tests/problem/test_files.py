@@ -8,7 +8,8 @@ from fbno_problem import Ball, InputError, Problem, Shell, load, read_points, wr
 from fbno_problem.evaluation import evaluate
 from known import FULL_GAMMA, problem
 
-CLEAN = '[domain]\nshape = "ball"\nradius = 1\ncentre = [0, 0, 0]\n\n[equation]\ngamma = 1\nalpha = "u^2"\nf0 = -1\ng = "x"\n'
+CLEAN = '[domain]\nshape = "ball"\nradius = 1\ncentre = [0, 0, 0]\n\n'
+CLEAN += '[equation]\ngamma = 1\nalpha = "u^2"\nf0 = -1\ng = "x"\n'
 
 
 def loaded(tmp_path, text, encoding="utf-8"):

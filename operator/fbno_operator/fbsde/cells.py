@@ -40,7 +40,7 @@ class Cells:
         self._corners = np.indices((pieces,) * d).reshape(d, -1)
         products = (degree + 1) * self._corners[..., None] + self._powers.T[:, None]
         kept = torch.from_numpy(np.ravel_multi_index(tuple(products), (pieces * (degree + 1),) * d))
-        parts = [self._expand(basis, part, kept) for basis, part in green._tensor_parts(field)]
+        parts = [self._expand(basis, part, kept) for basis, part in green.tensor_parts(field)]
         self._coefficients = sum(parts[1:], parts[0])
         self._whole = torch.zeros(pieces**d, dtype=torch.bool, device=like.device)
 
@@ -54,7 +54,7 @@ class Cells:
             return coefficients.new_tensor(interpolate(factors, self.degree, self.pieces)).flatten(0, 1)
 
         matrices = [local_series(axis) for axis in range(len(basis.shape))]
-        blocks = basis._filled(coefficients).split(max(BLOCK // len(matrices[0]) ** len(matrices), 1))
+        blocks = basis.filled(coefficients).split(max(BLOCK // len(matrices[0]) ** len(matrices), 1))
         return torch.cat([along_last_axes(block, matrices)[kept] for block in blocks], dim=2)
 
     def absorb_harmonic(self, tolerances: Tensor) -> None:

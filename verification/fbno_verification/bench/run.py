@@ -81,7 +81,7 @@ def _measure(work: Work, setting: Setting, method: str, threads: int) -> tuple[f
     return error, batched, alone, setup, peak
 
 
-def _compare(case: str, work: Work, eps: float, threads: int, progress: Progress) -> list[Timing]:
+def compare(case: str, work: Work, eps: float, threads: int, progress: Progress) -> list[Timing]:
     progress(f"{case}, {eps:.0e}: each method's cheapest setting")
     reference, operator = cheapest_reference(work, eps), cheapest_operator(work, eps)
     settings: dict[str, Setting] = {}
@@ -89,7 +89,7 @@ def _compare(case: str, work: Work, eps: float, threads: int, progress: Progress
         settings |= {"reference": reference, "newton": replace(reference, newton=True, tolerance=eps)}
     if operator:
         settings |= {"operator": operator, "operator-general": replace(operator, specialised=False)}
-    rows = []
+    rows: list[Timing] = []
     for method, setting in settings.items():
         progress(f"{case}, {eps:.0e}: timing {method}, {setting}")
         with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
@@ -131,7 +131,7 @@ def bench(
                 progress(f"{case}: {reachable.pop():.0e} is left out: {error}")
                 continue
             work = Work(problem, points, problem.parameters(_CHECKED), truth)
-            rows += [row for eps in reachable for row in _compare(case, work, eps, threads, progress)]
+            rows += [row for eps in reachable for row in compare(case, work, eps, threads, progress)]
             break
     return rows
 
@@ -152,11 +152,20 @@ def table(rows: Sequence[Timing]) -> Table:
     ]
     lines: list[list[Cell]] = [
         [
-            r.case, f"{r.eps:.0e}", r.method, r.setting, r.error, _digits(1e3 * r.seconds_per_member), _digits(1e3 * r.seconds_alone),
-            _digits(r.speedup) if r.speedup >= 0.1 else f"1/{1 / r.speedup:.0f}", f"{r.setup_seconds:.1f}", round(r.peak_megabytes), r.break_even,
+            r.case,
+            f"{r.eps:.0e}",
+            r.method,
+            r.setting,
+            r.error,
+            _digits(1e3 * r.seconds_per_member),
+            _digits(1e3 * r.seconds_alone),
+            _digits(r.speedup) if r.speedup >= 0.1 else f"1/{1 / r.speedup:.0f}",
+            f"{r.setup_seconds:.1f}",
+            round(r.peak_megabytes),
+            r.break_even,
         ]
         for r in rows
-    ]  # fmt: skip
+    ]
     return Table("Time for one member, from its parameters to u at 1,000 points", columns, lines)
 
 

@@ -112,7 +112,8 @@ def convolution_needed(evidence: Evidence) -> Claim:
         where="Section 2.2",
         verdict=verdict(holds=min(gains) > 10, fails=max(gains) < 2),
         paper="slow without it",
-        measured=f"without it the error is {gains[0]:.0f} times larger on this family, and {gains[1]:.0f} times on bumps",
+        measured=f"without it the error is {gains[0]:.0f} times larger on this family, "
+        f"and {gains[1]:.0f} times on bumps",
         evidence="With the convolution, N wavelets must hold Psi applied to the sources. Without it they must hold "
         "all of G applied to them, and the best N-term error bounds that of any kernel in the frame from below. The "
         "claim holds if, at the largest rank, that error is ten times larger for both kinds of source. On bumps "

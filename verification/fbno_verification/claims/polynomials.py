@@ -33,7 +33,9 @@ def polynomials(evidence: Evidence) -> Claim:
     kinked = np.abs(x[:, 0] - x[:, 1] ** 2) + np.sin(3 * x[:, 1])
     uniform = []
     for degree in _FIT_DEGREES:
-        fit = np.linalg.lstsq(polynomial.polyvander2d(*x.T, [degree] * 2), kinked)[0].reshape(degree + 1, -1)
+        fit = np.linalg.lstsq(polynomial.polyvander2d(x[:, 0], x[:, 1], [degree] * 2), kinked)[0].reshape(
+            degree + 1, -1
+        )
         network = PolynomialNetwork(dict(np.ndenumerate(fit)))
         uniform.append(float(np.abs(network(torch.from_numpy(x)).detach().numpy() - kinked).max()))
     return Claim(

@@ -3,7 +3,7 @@
 from .branching import Branching, branching_estimate
 from .drawing import draw_paths
 from .lemma2 import ForwardError, forward_error
-from .processes import SamplePaths, middle, sample_paths
+from .processes import SamplePaths, sample_paths
 from .residual import Decay, Residuals, backward_sums, residual_study
 from .theorem1 import Interval, PathError, PathErrors
 from .variance import InfiniteVarianceError
@@ -22,7 +22,6 @@ __all__ = [
     "branching_estimate",
     "draw_paths",
     "forward_error",
-    "middle",
     "residual_study",
     "sample_paths",
 ]

@@ -16,7 +16,6 @@ from fbno_operator.fbsde import standard_error
 from fbno_problem import Array, InputError, Problem
 
 from .clock import Clock
-from .processes import middle
 from .variance import InfiniteVarianceError, root_second_moment
 
 _TREES_AT_ONCE = 2**16
@@ -42,7 +41,7 @@ def branching_estimate(
     dt: float | None = None,
 ) -> Branching:
     """Raises InputError if alpha is not a polynomial, and InfiniteVarianceError if the data are too large."""
-    root = problem.domain.require_inside(middle(problem.domain) if start is None else start)
+    root = problem.domain.require_inside(problem.domain.middle if start is None else start)
     if root.ndim != 1:
         raise InputError(f"start has the shape {root.shape}: give one point")
     clock = Clock(problem, member, dt)

@@ -8,7 +8,7 @@ import torch
 from fbno_operator.fbsde import Simulator
 from fbno_problem import Problem
 
-from .processes import diffusion, middle
+from .processes import diffusion
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class ForwardError:
 
 
 def forward_error(problem: Problem, count: int = 32, steps: int = 128, seed: int = 0) -> ForwardError:
-    simulator, start = Simulator(problem), middle(problem.domain)
+    simulator, start = Simulator(problem), problem.domain.middle
     dw = np.random.default_rng(seed).normal(0, np.sqrt(simulator.dt), (count, steps, problem.dimension))
     with torch.no_grad():
         found = simulator.sde(torch.from_numpy(start), torch.from_numpy(dw), simulator.dt).numpy()

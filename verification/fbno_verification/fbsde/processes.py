@@ -1,4 +1,4 @@
-"""What the checks share: the default start, the diffusion, a member's data, and (Y, Z) from either solver."""
+"""What the checks share: the diffusion, a member's data, and (Y, Z) from either solver."""
 
 from dataclasses import dataclass
 
@@ -9,18 +9,11 @@ from scipy.linalg import sqrtm
 import fbno_operator
 from fbno_operator.fbsde import Paths, Simulator
 from fbno_operator.fbsde.jets import Jets
-from fbno_problem import Array, Domain, Expression, InputError, Problem, Solutions
+from fbno_problem import Array, Expression, InputError, Problem, Solutions
 from fbno_problem.evaluation import evaluate
 
-_CANDIDATES = 1024
 DRAWN_PATHS = 6  # more than this cannot be told apart in a picture
 _OUTLINE_POINTS = 3000
-
-
-def middle(domain: Domain) -> Array:
-    """The default start: the centre, or a deeper point if there is one."""
-    points = np.vstack([domain.origin, domain.interior(_CANDIDATES)])
-    return np.asarray(points[domain.distance(points).argmax()])
 
 
 def diffusion(problem: Problem) -> Array:
@@ -57,7 +50,7 @@ class SamplePaths:
 def sample_paths(problem: Problem, solution: Solutions, paths: Paths | None = None) -> SamplePaths:
     """The first few of `paths`, which by default start in the middle."""
     if paths is None:
-        paths = Simulator(problem).paths(middle(problem.domain), DRAWN_PATHS)
+        paths = Simulator(problem).paths(problem.domain.middle, DRAWN_PATHS)
     few = paths.head(DRAWN_PATHS)
     return SamplePaths(
         few, *one_member(problem, solution, few.X), problem.domain.boundary(_OUTLINE_POINTS).points

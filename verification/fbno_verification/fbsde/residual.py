@@ -12,7 +12,7 @@ from fbno_operator.fbsde import Paths, Simulator
 from fbno_problem import Array, InputError, Problem, Solutions
 from fbno_problem.evaluation import evaluate
 
-from .processes import diffusion, member_values, middle, one_member
+from .processes import diffusion, member_values, one_member
 
 _MULTIPLES = (4, 1, 1 / 4, 1 / 16)  # of the default dt
 _DEVIATIONS = float(stats.norm.ppf(0.975))
@@ -79,7 +79,7 @@ def residual_study(
     seed: int = 0,
 ) -> Residuals:
     """`solution` holds that one member. It is the only thing here that comes from a solver."""
-    start = middle(problem.domain) if start is None else start
+    start = problem.domain.middle if start is None else start
     default = Simulator(problem).dt
     dts = tuple(default * multiple for multiple in _MULTIPLES) if dts is None else tuple(dts)
     if len(set(dts)) < 2 or count < 2:

@@ -9,7 +9,7 @@ from fbno_operator.fbsde import Simulator
 from fbno_problem import Array, InputError, Problem, Solutions
 from fbno_problem.sampling import norm
 
-from .processes import diffusion, middle
+from .processes import diffusion
 
 _RESAMPLES = 1000
 _CONFIDENCE = 0.95
@@ -50,7 +50,7 @@ class PathErrors:
         if count < 2 or times < 1:
             raise InputError(f"count = {count}, times = {times}: need at least 2 paths and 1 time on each")
         simulator = Simulator(problem)
-        paths = simulator.paths(middle(problem.domain) if start is None else start, count, seed)
+        paths = simulator.paths(problem.domain.middle if start is None else start, count, seed)
         steps = np.arange(len(paths.t)) - np.repeat(paths.first, paths.lengths)
         kept = steps % max(simulator.typical_steps // times, 1) == 0
         kept[paths.last] = True

@@ -43,7 +43,8 @@ def markdown(text: str) -> str:
 
 def markdown_table(table: Table) -> str:
     """With its columns aligned, so that it reads as plain text too."""
-    lines = [[markdown(cell(value)) for value in row] for row in (table.columns, *table.rows)]
+    rows: list[list[Cell]] = [[*table.columns], *table.rows]
+    lines = [[markdown(cell(value)) for value in row] for row in rows]
     widths = [min(max(3, *map(len, column)), _LONG) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
     return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)

@@ -48,7 +48,8 @@ def outline(study: Study, pictures: Pictures) -> list[Section]:
         Section(
             "Assumptions and checks",
             [
-                "A problem that violates an assumption on the domain, alpha or the data cannot contradict a theorem. The checks test the study itself; if one fails, no verdict stands."
+                "A problem that violates an assumption on the domain, alpha or the data cannot contradict a "
+                "theorem. The checks test the study itself; if one fails, no verdict stands."
             ],
             [
                 Table(
@@ -139,8 +140,17 @@ def _rate_tables(study: Study, norms: list[str]) -> list[Table]:
             columns,
             [
                 [
-                    f"{r.eps:.0e}", r.error, r.median_error, r.absolute_error, r.picard_steps, r.depth, r.width, r.rank,
-                    r.parameters, f"{1e3 * r.seconds_per_member:.1f}", _note(r),
+                    f"{r.eps:.0e}",
+                    r.error,
+                    r.median_error,
+                    r.absolute_error,
+                    r.picard_steps,
+                    r.depth,
+                    r.width,
+                    r.rank,
+                    r.parameters,
+                    f"{1e3 * r.seconds_per_member:.1f}",
+                    _note(r),
                 ]
                 for r in _until_out_of_reach(rows)
             ],
@@ -148,7 +158,7 @@ def _rate_tables(study: Study, norms: list[str]) -> list[Table]:
         for norm in norms
         for build in _builds(study)
         if (rows := _rows(study, build, norm))
-    ]  # fmt: skip
+    ]
 
 
 def _paths(study: Study, pictures: Pictures) -> Section:
@@ -211,7 +221,8 @@ def _errors(study: Study, pictures: Pictures) -> Section:
         for build in _builds(study)
     ]
     notes = [
-        "The budget gives the difference that each approximation makes with the others held fixed. In the paper build, Psi and the biases share one set of wavelets."
+        "The budget gives the difference that each approximation makes with the others held fixed. "
+        "In the paper build, Psi and the biases share one set of wavelets."
     ]
     if study.worst_members:
         notes.append(

@@ -39,7 +39,7 @@ def _ascend(bench: Workbench, choice: Choice, starts: Array) -> Array:
             best, largest = rows[int(errors.argmax())], errors.max().item()
         steps = slopes / (np.sqrt((slopes**2).mean(axis=1, keepdims=True)) + 1e-300)
         rows = problem.admissible(rows + stride * spread * steps)
-    return best
+    return np.asarray(best)
 
 
 def worst_members(bench: Workbench, choices: dict[str, Choice], eps: float) -> list[WorstMember]:
@@ -59,8 +59,8 @@ def worst_members(bench: Workbench, choices: dict[str, Choice], eps: float) -> l
     found = problem.with_members(np.array([*searched.values()]))
     try:
         truth = solve_alone(found, range(found.size), eps / 30)
-    except SolveError as error:
-        bench.progress(f"the worst member is left out, since the reference cannot confirm it: {error}")
+    except SolveError as failure:
+        bench.progress(f"the worst member is left out, since the reference cannot confirm it: {failure}")
         return []
     judge = Yardstick(problem.domain, truth.quadrature(len(yardstick.points)), truth)
     records = []

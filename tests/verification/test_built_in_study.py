@@ -1,0 +1,31 @@
+"""The built-in study is a fair test: every part of the operator matters to it."""
+
+import numpy as np
+import torch
+
+import fbno
+from fbno_operator.inputs import Inputs
+
+
+def test_it_contracts_moderately_and_needs_psi_f0_g_and_alpha():
+    study = fbno.example("ball")
+    assert study.size >= 32
+    assert study.family.sobolev_ball.modes >= 50
+    assert np.abs(study.gamma).min() > 0
+    operator, points = fbno.build(study, 3e-3, members=range(4)), study.domain.interior(500)
+    given = {"parameters": Inputs.named(study, study.parameters(range(32)))}
+    solutions = operator.solve(study.f0, study.g, **given)
+    assert 0.2 <= np.median(solutions.contraction) <= solutions.contraction.max() <= 0.4
+
+    green = operator.green
+    no_psi = green.replace(
+        volume=green.volume.replace(split=None), modes=green.harmonics.smoothest_first()[:0]
+    )
+    u, given = solutions(points), given | {"check": False}
+    for dropped in (
+        operator.replace(green=no_psi)(study.f0, study.g, points, **given),
+        operator(0, study.g, points, **given),
+        operator(study.f0, 0, points, **given),
+        operator(study.f0, study.g, points, alpha=[0], **given),
+    ):
+        assert torch.median((dropped - u).norm(dim=1) / u.norm(dim=1)) > 0.05
