@@ -39,7 +39,7 @@ def contraction(evidence: Evidence) -> Claim:
             Table(
                 "Contraction against delta",
                 ["delta / the family's", "rho"],
-                [[d, rho] for d, rho in zip(_DELTAS, factors, strict=True)],
+                [[f"{d:g}", rho] for d, rho in zip(_DELTAS, factors, strict=True)],
             )
         ],
         plots=[]

@@ -1,19 +1,23 @@
 """Error against rank, along a chain of nested frames."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 
 from fbno_operator.blueprint import Chain
 
 from ..fits import Slope, convergence_order
+from ..norms import Sampled
 from ..records import Series
-from ..study.workbench import Tier
+from ..study.workbench import CONVERGED, Tier
 from .rule import inverse
 
 _POINTS = 9
-# A bound with a free constant speaks of large ranks, so a curve spans only the chain's top factor.
+# A bound with a free constant speaks of large ranks, so a curve spans only this factor below its largest.
 _SPAN = 12
+_ABOVE_FLOOR = 4  # errors add in squares, so the grid's then bends a point by 3% at most
 
 
 def top_sizes(sizes: Sequence[int]) -> list[int]:
@@ -22,16 +26,26 @@ def top_sizes(sizes: Sequence[int]) -> list[int]:
 
 
 def rank_curves(tier: Tier, chain: Chain, norms: Sequence[str], label: str) -> dict[str, Series]:
-    """For each norm, the held-out error at converged depth. The chain must be on the tier's grid."""
+    """For each norm, the held-out error at converged depth, up to where the tier's own grid would bend it."""
     yardstick, rows = tier.bench.yardstick, tier.bench.parts["held out"]
-    curves = {norm: Series(label, [], []) for norm in norms}
-    for size in top_sizes(chain.sizes):
+
+    @cache
+    def output(size: int) -> tuple[float, Sampled]:
         operator = chain.operator(size)
-        values = yardstick.sample(tier.unroll(operator, "held out")(tier.steps))
-        for norm, curve in curves.items():
-            curve.x.append(float(operator.rank))
-            curve.y.append(yardstick.error(values, norm, rows).worst)
-    return curves
+        return operator.rank, yardstick.sample(tier.unroll(operator, "held out")(tier.steps))
+
+    def error(size: int, norm: str) -> float:
+        return yardstick.error(output(size)[1], norm, rows).worst
+
+    def on_floor(size: int, norm: str = "L2") -> bool:
+        return error(size, norm) < _ABOVE_FLOOR * tier.error(CONVERGED, tier.steps, "held out", norm).worst
+
+    sizes = top_sizes(chain.sizes[: max(bisect_left(chain.sizes, True, key=on_floor), 1)])
+    kept = {norm: [size for size in sizes if not on_floor(size, norm)] or sizes[:1] for norm in norms}
+    return {
+        norm: Series(label, [float(output(size)[0]) for size in own], [error(size, norm) for size in own])
+        for norm, own in kept.items()
+    }
 
 
 def rank_exponent(curve: Series) -> Slope | None:

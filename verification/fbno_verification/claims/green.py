@@ -55,7 +55,7 @@ def smooth_psi(evidence: Evidence) -> Claim:
                 "Psi on the diagonal",
                 ["distance to the boundary", "measured", "closed form"],
                 [
-                    [depth, -found, -known]
+                    [f"{depth:g}", f"{-found:.4f}", f"{-known:.4f}"]
                     for depth, found, known in zip(_DEPTHS, diagonal, exact, strict=True)
                 ],
             )

@@ -25,7 +25,7 @@ def rank(evidence: Evidence) -> Claim:
     for (build, norm), exponent in exponents.items():
         rows = [row for row in evidence.table(build, norm) if not row.on_floor]
         whole = growth([row.eps for row in rows], [row.rank for row in rows])
-        lines.append([build, norm, PAPER_EXPONENT, shown(exponent), shown(whole.exponent), whole.kind])
+        lines.append([build, norm, f"{PAPER_EXPONENT}", shown(exponent), shown(whole.exponent), whole.kind])
     columns = ["build", "norm", "paper", "at the largest ranks", "over the rate table", "law over the table"]
     tables = [Table("The exponent b in rank ~ eps^(-b), for this family", columns, lines)]
     l2 = [curves[build]["L2"] for build in curves]

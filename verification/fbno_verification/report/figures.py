@@ -55,6 +55,8 @@ def draw_plot(plot: Plot) -> Image:
     axes = figure.subplots()
     for i, series in enumerate(plot.series):
         style = {"color": _COLOURS[i % len(_COLOURS)], "marker": _MARKERS[i % len(_MARKERS)], "markersize": 4}
+        if i % 2:  # so that a series is still seen where the next one covers it
+            style |= {"markersize": 7, "markerfacecolor": "none", "linewidth": 1}
         axes.plot(
             series.x,
             series.y,
@@ -71,7 +73,7 @@ def draw_plot(plot: Plot) -> Image:
         axis.set_minor_formatter(NullFormatter())
         if max(values) < 50 * min(values):  # too short a range for powers of ten alone
             axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-            axis.set_major_formatter(StrMethodFormatter("{x:g}"))
+            axis.set_major_formatter(StrMethodFormatter("{x:g}" if min(values) > 1e-3 else "{x:.0e}"))
     axes.grid(alpha=0.25)
     axes.spines[["top", "right"]].set_visible(False)
     if plot.series:

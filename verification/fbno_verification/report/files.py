@@ -33,7 +33,7 @@ _LONG = 28  # characters, beyond which a LaTeX column wraps
 
 def cell(value: Cell) -> str:
     if isinstance(value, float):
-        return f"{value:.3g}" if 0.1 <= abs(value) < 1000 or value == 0 else f"{value:.1e}"
+        return f"{value:.3g}" if 1 <= abs(value) < 1000 or value == 0 else f"{value:.1e}"
     return "" if value is None else f"{value:,}" if isinstance(value, int) else value
 
 

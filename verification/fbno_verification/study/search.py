@@ -61,11 +61,13 @@ def _choose_on(tier: Tier, norm: str, eps: float, looser: Choice | None) -> Choi
     if bound(CONVERGED, tier.steps) > eps:
         best = looser or Choice(tier, largest(len(tier.chains) - 1), tier.steps)
         return replace(best, limit=tier.blueprint.rung.obstacle or "the finest grid of this study")
+    # On a floor eps/2 may be out of reach, and more steps than come close to the floor would buy nothing.
+    enough = max(eps / 2, min(1.1 * bound(CONVERGED, tier.steps), eps))
     steps = first_true(
-        range(1, tier.steps + 1), lambda j: bound(CONVERGED, j) <= eps / 2, looser.steps if looser else 1
+        range(1, tier.steps + 1), lambda j: bound(CONVERGED, j) <= enough, looser.steps if looser else 1
     )
     start = looser.network if looser and looser.tier is tier else Network(0, 0)
-    chain = first_true(range(len(tier.chains)), lambda c: bound(largest(c), steps) <= 0.7 * eps)
+    chain = first_true(range(len(tier.chains)), lambda c: bound(largest(c), steps) <= max(0.7 * eps, enough))
     sizes = tier.chains[chain]().sizes
     if bound(largest(chain), steps) > eps:
         return Choice(tier, largest(chain), tier.steps, f"the rank: {sizes[-1]} frame functions are too few")
