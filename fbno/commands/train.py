@@ -33,7 +33,7 @@ def train(
     rank: Annotated[int, typer.Option(help="The number of wavelets.")] = 32,
     depth: Annotated[int | None, typer.Option(help="Layers, for a random start. [default: 5]")] = None,
     width: Annotated[int | None, typer.Option(help="Channels, for a random start. [default: 12]")] = None,
-    steps: Annotated[int | None, typer.Option(help="Steps in all. [default: some 40 seconds' worth]")] = None,
+    steps: Annotated[int | None, typer.Option(help="Steps in all. [default: some 30 seconds' worth]")] = None,
     seconds: Annotated[float | None, typer.Option(help="CPU seconds in all, instead of steps.")] = None,
     learning_rate: Annotated[float | None, typer.Option(help="Adam's largest. [default: by --start]")] = None,
     seed: Annotated[int, typer.Option(help="For the random weights and the batches.")] = 0,

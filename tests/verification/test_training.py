@@ -248,3 +248,15 @@ def test_the_comparison_reports_every_model_and_its_ratios_to_the_fno(folder, tm
     assert [row["members"] for row in record["fno_by_members"]] == [4, 18]
     assert f"| FNO | {rows['FNO']['error']:.1e} |" in (tmp_path / "comparison.md").read_text()
     assert (tmp_path / "learning.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_deep_and_accurate_start_is_tuned_gently_enough_to_gain():
+    near_fold = problem(
+        Ball(radius=1, dimension=2),
+        Family(size=4, parameters={"a": (1, 2)}),
+        alpha="1.9*exp(u)",
+        f0="-0.01*a",
+    )
+    summary = train(near_fold, members=4, held_out=2, steps=40).summary
+    assert summary["depth"] > 40
+    assert summary["held_out_error"] < summary["initial_held_out_error"]

@@ -24,6 +24,7 @@ SCORED_MEMBERS = 32
 """A family's first members, which `fbno train` holds out."""
 REFERENCE_MARGIN = 10
 """The reference is this much more accurate than eps, and as much again for each derivative in a norm."""
+_LOOSEST_EPS = 1e-3  # a coarser reference saves little, and would blur the error of a model that beats eps
 _QUADRATURE_POINTS = 3000
 _TRIAL_POINTS = 7
 _SIZES = ("depth", "width", "rank", "lifting", "parameters")
@@ -105,7 +106,8 @@ def score(
     if len(chosen):  # a faulty operator should fail before the reference's work, and not after it
         trial = problem.domain.interior(_TRIAL_POINTS)
         on_every_rank(world(), lambda: apply(operator, *inputs(problem, chosen), trial, order))
-    bench = Bench(problem, eps / REFERENCE_MARGIN ** (1 + order), chosen, stored, progress)
+    accuracy = min(eps, _LOOSEST_EPS) / REFERENCE_MARGIN ** (1 + order)
+    bench = Bench(problem, accuracy, chosen, stored, progress)
     errors = on_every_rank(world(), lambda: bench.errors(operator, measured))
     return Score(eps, errors, judged, bench.members, bench.reference_error, details(operator))
 

@@ -20,7 +20,7 @@ from ..protocol import Data, Operator
 from ..scoring import Bench, details
 from . import fno
 from .examples import Examples, make_examples
-from .loop import Budget, Learner, Reading, Training
+from .loop import Budget, Reading, Training
 from .rough import rougher
 from .run import require_budget, start
 from .settings import Settings
@@ -33,6 +33,7 @@ LONGER = 4
 """One more FNO has this many times the budget, and others this factor fewer members, twice over."""
 CONSTRUCTED_EPS = 1e-4
 _REFERENCE_EPS = CONSTRUCTED_EPS / 10
+_SAMPLES = 24  # training members whose inputs the construction sees, as many as `build` would choose
 _TIMINGS = 3  # after one call that fills the caches; the least is the one that was disturbed least
 
 
@@ -99,22 +100,24 @@ def _compare(
         speed = _inference_seconds(operator, bench)
         return Row(name, errors[0], errors[1], details(model)["parameters"], cost, speed, members, history)
 
-    def fit(model: Learner, examples: Examples, rate: float, budget: float) -> tuple[float, Training]:
-        run = Training(model, examples, held_out, rate, random.seed)
-        *_, last = run.run(Budget(seconds=budget))
+    def fit(run: Training, budget: float, rate: float) -> tuple[float, Training]:
+        *_, last = run.run(Budget(seconds=budget), rate)
         run.keep_best()
         return last.seconds, run
 
     def trained(name: str, settings: Settings) -> Row:
         model = start(coarse, training, settings)
-        return measure(name, model, model, *fit(model, training, settings.rate, seconds))
+        run = Training(model, training, held_out, settings.seed)
+        rate = settings.rate(run.first_error, len(model.layers))
+        return measure(name, model, model, *fit(run, seconds, rate))
 
     def fourier(name: str, examples: Examples, budget: float) -> Row:
         model = fno.FourierOperator(coarse, examples, random.seed)
-        return measure(name, model.solve, model, *fit(model, examples, fno.LEARNING_RATE, budget))
+        run = Training(model, examples, held_out, random.seed)
+        return measure(name, model.solve, model, *fit(run, budget, fno.LEARNING_RATE))
 
     fine, fine_seconds = _timed(
-        lambda: fbno_operator.build(training.problem, CONSTRUCTED_EPS, members=training.members[:24])
+        lambda: fbno_operator.build(training.problem, CONSTRUCTED_EPS, members=training.members[:_SAMPLES])
     )
     coarse, coarse_seconds = _timed(lambda: low_rank(training, random.rank))
     ours = [

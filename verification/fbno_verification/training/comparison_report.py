@@ -72,8 +72,8 @@ u - S_gamma(g) differs from its training mean.
 - **Inference** is from sampled f0 and g to u at {setup["points"]:,} points, for the held-out members as one \
 batch. It is timed after a first call, in which the trained models and the FNO tabulate those points; the \
 constructed operators keep no such table.
-- **The reference** estimates its own error as at most {setup["reference_error"]:.1e}. The problem and every \
-reading are in [comparison.json](comparison.json).
+- **The reference** estimates its own error as at most {setup["reference_error"]:.1e}, so an error near that, \
+and its ratio, is only known roughly. The problem and every reading are in [comparison.json](comparison.json).
 """
 
 

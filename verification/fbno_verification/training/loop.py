@@ -64,10 +64,8 @@ def best(history: list[Reading]) -> Reading:
 class Training:
     """Adam on the relative L2 error, with a learning rate that warms up and then decays as a cosine."""
 
-    def __init__(
-        self, model: Learner, training: Examples, held_out: Examples, learning_rate: float, seed: int
-    ) -> None:
-        self._training, self._held_out, self._rate, self._seed = training, held_out, learning_rate, seed
+    def __init__(self, model: Learner, training: Examples, held_out: Examples, seed: int) -> None:
+        self._training, self._held_out, self._seed = training, held_out, seed
         self._predict = model.prepare(*training.inputs, training.points)
         self._predict_held_out = model.prepare(*held_out.inputs, held_out.points)
         self._weights = list(model.parameters())
@@ -75,16 +73,19 @@ class Training:
         self._best: list[Tensor] = []
         self.history: list[Reading] = []
         self.members = len(training.members)
+        self._read(0, 0.0)
 
-    def run(self, budget: Budget) -> Iterator[Reading]:
+    @property
+    def first_error(self) -> float:
+        return self.history[0].training_error
+
+    def run(self, budget: Budget, learning_rate: float) -> Iterator[Reading]:
         """Train, and pause at each reading. Readings and pauses are not charged to the budget."""
-        if not self.history:
-            yield self._read(0, 0.0)
         step, seconds, size = self.history[-1].step, self.history[-1].seconds, self._training.size
         while (share := budget.share(step, seconds)) < 1:
             started = time.process_time()
             rising = min(budget.share(step + 1, seconds) / _WARM_UP, 1)
-            self._step(step, self._rate * rising * (1 + math.cos(math.pi * share)) / 2, size)
+            self._step(step, learning_rate * rising * (1 + math.cos(math.pi * share)) / 2, size)
             step, seconds = step + 1, seconds + time.process_time() - started
             if int(_READINGS * budget.share(step, seconds)) > int(_READINGS * share):
                 yield self._read(step, seconds)
@@ -102,7 +103,7 @@ class Training:
         (misfit.norm() / misfit.numel() ** 0.5).backward()
         if not nn.utils.clip_grad_norm_(self._weights, _GRADIENT_LIMIT, foreach=True).isfinite():
             raise SolveError(
-                f"training diverged at step {step + 1}; use a learning rate below {self._rate:g}, or fewer layers"
+                f"training diverged at step {step + 1}; use a smaller learning rate, or fewer layers"
             )
         self._adam.param_groups[0]["lr"] = rate
         self._adam.step()

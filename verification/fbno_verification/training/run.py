@@ -17,7 +17,7 @@ from .settings import Settings
 from .starts import constructed_start, low_rank, random_start
 
 # The default budget is a number of steps, so that a seed repeats exactly. It is this many passes of one
-# channel at one point through a layer, which take some 40 seconds of one core.
+# channel at one point through a layer, which take some 30 seconds of one core.
 _DEFAULT_WORK = 2.7e8
 _CONVOLVED_NODES = 100  # convolving a channel costs as much as one pass for each so many nodes
 _STEP_OVERHEAD, _LAYER_OVERHEAD = 80_000, 3000  # passes, whatever the network's size
@@ -81,12 +81,13 @@ def train(
     if file and earlier:
         earlier.require(identity, file)
     model = earlier.operator() if earlier else start(low_rank(training, chosen.rank, say), training, chosen)
-    loop = Training(model, training, held_out, chosen.rate, chosen.seed)
+    loop = Training(model, training, held_out, chosen.seed)
     if earlier:
         loop.restore(earlier.state, earlier.history)
 
     names = [name for name, _ in model.named_parameters()]
-    for reading in loop.run(Budget(steps, seconds) if steps or seconds else default_budget(model)):
+    budget = Budget(steps, seconds) if steps or seconds else default_budget(model)
+    for reading in loop.run(budget, chosen.rate(loop.first_error, len(model.layers))):
         if file:
             write_checkpoint(Checkpoint(identity, model.scaffold, names, loop.state(), loop.history), file)
         say(

@@ -8,8 +8,10 @@ from fbno_problem.model import Integer, KeyedError, Model, Real
 
 from .examples import MAX_MEMBERS
 
-# Constructed weights are already near their best, and large steps would only undo the construction.
-_LEARNING_RATES = {"constructed": 1e-3, "random": 1e-2}
+_RANDOM_RATE, _CONSTRUCTED_RATE = 1e-2, 1e-3
+# Steps that disturb a constructed network by far more than its error only undo the construction. Measured
+# from 5 to 59 layers, a good rate is about this times the error, over the depth squared.
+_GENTLENESS = 30
 _RANDOM_DEPTH, _RANDOM_WIDTH = 5, 12
 
 
@@ -32,9 +34,10 @@ class Settings(Model):
                 )
         return self
 
-    @property
-    def rate(self) -> float:
-        return self.learning_rate or _LEARNING_RATES[self.start]
+    def rate(self, error: float, depth: int) -> float:
+        """The learning rate for a network that starts with this error."""
+        gentle = min(_CONSTRUCTED_RATE, _GENTLENESS * error / depth**2)
+        return self.learning_rate or (gentle if self.start == "constructed" else _RANDOM_RATE)
 
     @property
     def random_shape(self) -> tuple[int, int]:
