@@ -1,6 +1,7 @@
 """The constructed operator, as a torch module: from (f0, g) to u."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -16,11 +17,12 @@ from .construction import bias_terms, picard_layers
 from .green import Field, Green
 from .inputs import Function, Inputs, Parameters
 from .network import CNO
-from .picard import Picard, spectral_radius
+from .picard import Linear, Picard, spectral_radius
 from .reaction import Pointwise, Reaction, exact, horner
 from .solutions import Solutions
 from .stored import Stored
 
+_CHECKING_STEPS = 16  # about how often the error estimate and the contraction factor apply G
 _BATCH_ENTRIES = 2 * 10**7  # a family is solved in batches whose samples take this many numbers
 
 
@@ -134,7 +136,7 @@ class NeuralOperator(Stored):
             *(inputs.sample("a coefficient of alpha", a, sources, offered) for a in inputs.alpha or ()),
         )
 
-    def picard(self, f0: Tensor, w_g: Field, monomials: Sequence[Tensor] = ()) -> Picard:
+    def picard(self, f0: Tensor, w_g: Field, monomials: Sequence[Tensor] = (), check: bool = False) -> Picard:
         """The network's step for these data."""
         green, nodes = self.green, len(self.green.grid.nodes)
         if monomials:
@@ -144,14 +146,14 @@ class NeuralOperator(Stored):
             )
         else:
             constant, varying = self.coefficients[0], self.reaction.pointwise(self.coefficients)
-        apply = green.for_uses(len(f0) * self.steps)
+        apply = green.for_uses(len(f0) * (self.steps + _CHECKING_STEPS * check))
         return Picard(apply, varying, constant - f0[:, :nodes], green.on(w_g, green.grid), self.damping)
 
     def _solve(self, inputs: Inputs, check: bool) -> Solutions:
         green = self.green
         f0, g, *monomials = self.sample(inputs, check)
         w_g = green.extend(g[:, : len(green.harmonics.points)])
-        picard = self.picard(f0, w_g, monomials)
+        picard = self.picard(f0, w_g, monomials, check)
         field = green.field(picard.source(self.steps)).plus(w_g)
         if not check:
             return Solutions.unchecked(self, field)
@@ -165,7 +167,10 @@ class NeuralOperator(Stored):
         with torch.no_grad():
             estimate = self.checker.estimate(green, picard.green, fixed, Samples(f0, g, alpha), self.damping)
         return Solutions(
-            self, field, estimate.total, self._contraction(fixed, alpha(slice(len(green.grid.nodes))))
+            self,
+            field,
+            estimate.total,
+            partial(self._contraction, fixed, picard.green, alpha(slice(len(green.grid.nodes)))),
         )
 
     def unroll(self, f0: Tensor, g: Tensor) -> Callable[[int], Solutions]:
@@ -186,12 +191,8 @@ class NeuralOperator(Stored):
 
         return output
 
-    def _contraction(self, field: Field, alpha: Pointwise) -> Callable[[], Tensor]:
-        def measure() -> Tensor:
-            u = self.green.on(field, self.green.grid)
-            return spectral_radius(self.green.for_uses(len(u) * self.steps), alpha, u)
-
-        return measure
+    def _contraction(self, field: Field, apply: Linear, alpha: Pointwise) -> Tensor:
+        return spectral_radius(apply, alpha, self.green.on(field, self.green.grid))
 
     def network(self) -> CNO:
         """The layers of Definition 3 that this operator evaluates in fast form, with their weights."""

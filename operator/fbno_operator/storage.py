@@ -5,7 +5,7 @@ import json
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -17,44 +17,60 @@ from fbno_problem import InputError, Problem, Solid, write_whole
 from .neural_operator import NeuralOperator
 from .stored import Stored
 
-FORMAT, VERSION = "fbno-operator", 1
+
+class Format(NamedTuple):
+    """A kind of safetensors file, whose JSON layout and tensors are under one checksum."""
+
+    name: str
+    version: int
+    noun: str
+    remedy: str
+
+    def write(self, file: str | PathLike[str], layout: Any, tensors: dict[str, Tensor]) -> None:
+        """Write the file whole, or leave what was there."""
+        text = json.dumps(layout)
+        metadata = {
+            "format": self.name,
+            "version": str(self.version),
+            "layout": text,
+            "sha256": _digest(text, tensors),
+        }
+        write_whole(file, serialise(tensors, metadata))
+
+    def read(self, file: str | PathLike[str]) -> tuple[Any, dict[str, Tensor]]:
+        def refuse(reason: str) -> InputError:
+            return InputError(f"{file}: {reason}; {self.remedy}")
+
+        try:
+            with safe_open(Path(file), "pt") as opened:
+                metadata = opened.metadata() or {}
+                if metadata.get("format") != self.name:
+                    raise refuse(f"is a safetensors file, but is not {self.noun} of fbno")
+                if (found := metadata.get("version")) != str(self.version):
+                    raise InputError(
+                        f"{file}: has format version {found}, and this fbno reads {self.version}; upgrade it"
+                    )
+                tensors = {name: opened.get_tensor(name).clone() for name in opened.keys()}  # noqa: SIM118
+        except OSError as error:
+            raise InputError(f"{file}: cannot be read: {error}") from None
+        except SafetensorError as error:
+            raise refuse(f"is damaged, or is not {self.noun} ({error})") from None
+        if metadata.get("sha256") != _digest(metadata.get("layout", ""), tensors):
+            raise refuse("is damaged: it does not match its checksum")
+        return json.loads(metadata["layout"]), tensors
+
+
+OPERATOR = Format("fbno-operator", 1, "a saved operator", "build the operator again")
 
 
 def save_operator(operator: NeuralOperator, file: str | PathLike[str]) -> None:
-    """Write the file whole, or leave what was there."""
     tensors: dict[str, Tensor] = {}
-    layout = json.dumps(_flatten(operator, "", tensors))
-    metadata = {
-        "format": FORMAT,
-        "version": str(VERSION),
-        "layout": layout,
-        "sha256": _digest(layout, tensors),
-    }
-    write_whole(file, serialise(tensors, metadata))
+    OPERATOR.write(file, flatten(operator, "", tensors), tensors)
 
 
 def load_operator(file: str | PathLike[str]) -> NeuralOperator:
     """The saved operator, on the CPU."""
-    path = Path(file)
-    try:
-        with safe_open(path, "pt") as opened:
-            metadata = opened.metadata() or {}
-            if metadata.get("format") != FORMAT:
-                raise InputError(f"{path}: is a safetensors file, but not an operator that fbno saved")
-            if metadata.get("version") != str(VERSION):
-                raise InputError(
-                    f"{path}: has format version {metadata.get('version')}, and this fbno reads {VERSION}; upgrade it"
-                )
-            tensors = {name: opened.get_tensor(name).clone() for name in opened.keys()}  # noqa: SIM118
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read: {error}") from None
-    except SafetensorError as error:
-        raise InputError(
-            f"{path}: is damaged, or is not a saved operator ({error}); build it again"
-        ) from None
-    if metadata.get("sha256") != _digest(metadata.get("layout", ""), tensors):
-        raise InputError(f"{path}: is damaged: its contents do not match their checksum; build it again")
-    operator: NeuralOperator = _restore(json.loads(metadata["layout"]), tensors)
+    operator: NeuralOperator = restore(*OPERATOR.read(file))
     return operator
 
 
@@ -66,34 +82,34 @@ def _digest(layout: str, tensors: Mapping[str, Tensor]) -> str:
     return digest.hexdigest()
 
 
-def _flatten(value: Any, name: str, tensors: dict[str, Tensor]) -> Any:
+def flatten(value: Any, name: str, tensors: dict[str, Tensor]) -> Any:
     if isinstance(value, Tensor):
         tensors[name] = value.detach().cpu().clone(memory_format=torch.contiguous_format)
         return {"tensor": name}
     if isinstance(value, Stored):
         fields = {
-            key: _flatten(getattr(value, key), f"{name}.{key}".lstrip("."), tensors)
+            key: flatten(getattr(value, key), f"{name}.{key}".lstrip("."), tensors)
             for key in value.field_names
         }
         return {"module": type(value).__name__, "fields": fields}
     if isinstance(value, Problem):
         arrays = value.domain.arrays() if isinstance(value.domain, Solid) else {}
-        solid = {key: _flatten(torch.tensor(array), f"solid.{key}", tensors) for key, array in arrays.items()}
+        solid = {key: flatten(torch.tensor(array), f"solid.{key}", tensors) for key, array in arrays.items()}
         return {"problem": json.loads(value.text), "solid": solid}
     return value
 
 
-def _restore(entry: Any, tensors: Mapping[str, Tensor]) -> Any:
+def restore(entry: Any, tensors: Mapping[str, Tensor]) -> Any:
     match entry:
         case {"tensor": name}:
             return tensors[name]
         case {"module": name, "fields": fields}:
             kind = {kind.__name__: kind for kind in Stored.__subclasses__()}[name]
-            return kind(**{key: _restore(field, tensors) for key, field in fields.items()})
+            return kind(**{key: restore(field, tensors) for key, field in fields.items()})
         case {"problem": tables, "solid": solid}:
             if solid:
                 tables["domain"] = Solid.from_arrays(
-                    {key: _restore(a, tensors).numpy() for key, a in solid.items()}
+                    {key: restore(a, tensors).numpy() for key, a in solid.items()}
                 )
             return Problem(**tables)
     return entry

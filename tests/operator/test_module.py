@@ -150,5 +150,5 @@ def test_a_damaged_file_is_refused(operator, tmp_path, damage, cause):
 
 def test_another_programs_file_is_refused(tmp_path):
     save_file({"weight": torch.zeros(2)}, tmp_path / "other.safetensors")
-    with pytest.raises(InputError, match="not an operator"):
+    with pytest.raises(InputError, match="not a saved operator"):
         fbno_operator.load_operator(tmp_path / "other.safetensors")

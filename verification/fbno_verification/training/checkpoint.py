@@ -1,25 +1,22 @@
 """A run as one safetensors file, which both resumes it and holds its result. Nothing is pickled."""
 
-import json
 from dataclasses import asdict, dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save as serialise
 from torch import Tensor
 
 from fbno_operator.requ import Weights
-from fbno_operator.storage import _digest, _flatten, _restore
-from fbno_problem import InputError, write_whole
+from fbno_operator.storage import Format, flatten, restore
+from fbno_problem import InputError
 
 from .loop import Reading
 from .network import TrainedOperator
 from .tables import Scaffold
 
-FORMAT, VERSION = "fbno-training", 1
+CHECKPOINT = Format("fbno-training", 1, "a checkpoint", "it is left as it is, so name another file")
 _STATE = "state."
 
 
@@ -61,38 +58,20 @@ class Checkpoint:
 
 def write_checkpoint(checkpoint: Checkpoint, file: Path) -> None:
     tensors = {_STATE + name: values.contiguous() for name, values in checkpoint.state.items()}
-    header = json.dumps(
-        {
-            "identity": checkpoint.identity,
-            "scaffold": _flatten(checkpoint.scaffold, "scaffold", tensors),
-            "names": checkpoint.names,
-            "history": [asdict(reading) for reading in checkpoint.history],
-        }
-    )
-    metadata = {"format": FORMAT, "version": str(VERSION), "run": header, "sha256": _digest(header, tensors)}
-    write_whole(file, serialise(tensors, metadata))
+    run = {
+        "identity": checkpoint.identity,
+        "scaffold": flatten(checkpoint.scaffold, "scaffold", tensors),
+        "names": checkpoint.names,
+        "history": [asdict(reading) for reading in checkpoint.history],
+    }
+    CHECKPOINT.write(file, run, tensors)
 
 
 def read_checkpoint(file: Path) -> Checkpoint:
-    def refuse(reason: str) -> InputError:
-        return InputError(f"{file}: {reason}, and is left as it is; name another file")
-
-    try:
-        with safe_open(file, "pt") as opened:
-            metadata = opened.metadata() or {}
-            if (metadata.get("format"), metadata.get("version")) != (FORMAT, str(VERSION)):
-                raise refuse(f"is not a checkpoint of fbno train in format version {VERSION}")
-            tensors = {name: opened.get_tensor(name).clone() for name in opened.keys()}  # noqa: SIM118
-    except OSError as error:
-        raise InputError(f"{file}: cannot be read: {error}") from None
-    except SafetensorError as error:
-        raise refuse(f"is damaged, or is not a checkpoint ({error})") from None
-    if metadata.get("sha256") != _digest(metadata.get("run", ""), tensors):
-        raise refuse("does not match its checksum, so it is damaged")
-    run = json.loads(metadata["run"])
+    run, tensors = CHECKPOINT.read(file)
     return Checkpoint(
         run["identity"],
-        _restore(run["scaffold"], tensors),
+        restore(run["scaffold"], tensors),
         run["names"],
         {name.removeprefix(_STATE): values for name, values in tensors.items() if name.startswith(_STATE)},
         [Reading(**reading) for reading in run["history"]],
