@@ -19,10 +19,10 @@ from fbno_problem.sampling import sphere
 from ..records import Series
 
 _DEGREES = range(21)
-_RESOLUTION, _POLES, _WAVELETS = 28, 1300, 2200
+_RESOLUTION, _POLES, _WAVELETS = 28, 1300, 1500
 # Ranks low enough that the hardest source's degree, about their square root, is one that the grid resolves.
 _RANKS = {
-    "wavelets": (30, 45, 68, 100, 150, 225, 340, 500, 750),
+    "wavelets": (20, 28, 40, 56, 80, 110, 150, 200, 270),
     "eigenfunctions": (9, 16, 25, 36, 49, 64, 81, 100, 121),
 }
 

@@ -14,8 +14,8 @@ from fbno_problem import Ball
 
 from ..fits import slope
 from ..records import Claim, Plot, Series, Table
-from .curves import rank_exponent, top_sizes
-from .rule import Evidence, shown, verdict
+from .curves import top_sizes
+from .rule import Evidence, verdict
 from .sweeps import SWEEP_WAVELETS, summarise
 
 _DEPTHS = (0.4, 0.3, 0.22, 0.16, 0.12, 0.09)
@@ -116,8 +116,7 @@ def convolution_needed(evidence: Evidence) -> Claim:
         f"and {gains[1]:.0f} times on bumps",
         evidence="With the convolution, N wavelets must hold Psi applied to the sources. Without it they must hold "
         "all of G applied to them, and the best N-term error bounds that of any kernel in the frame from below. The "
-        "claim holds if, at the largest rank, that error is ten times larger for both kinds of source. On bumps "
-        f"the rank without it grows as eps^-{shown(rank_exponent(curves[-1]))}.",
+        "claim holds if, at the largest rank, that error is ten times larger for both kinds of source.",
         figures={"gain_on_family": gains[0], "gain_on_bumps": gains[1]},
         tables=[
             table,

@@ -58,7 +58,7 @@ def rank(evidence: Evidence) -> Claim:
         layers = boundary_layers()
         rates = [rank_exponent(curve) for curve in layers]
         fails = all(rate is not None and rate.low > PAPER_EXPONENT for rate in rates)
-        measured += f"; eps^-{shown(rates[0])} on boundary layers"
+        measured += f"; eps^-{rates[0]} on boundary layers" if rates[0] else "; no rate on boundary layers"
         text += (
             " Eq. (13) covers every bounded source, so it is also tried on boundary layers: harmonic sources of "
             "rising degree on the unit ball, with maximum 1 and a known potential. It is contradicted if the "

@@ -181,7 +181,8 @@ def _paths(study: Study, pictures: Pictures) -> Section:
     ]
     text = (
         "X = x + sqrt(2 gamma) W until it leaves the domain, Y = u(X) and Z = sqrt(2 gamma) grad u(X). Each row has "
-        "the first network of the W1p table whose intervals are both below eps, on the held-out members."
+        "the first network of the W1p table whose intervals are both below eps, on the held-out members. The "
+        "paper build's last resort is all of its wavelets."
     )
     return Section(
         "The FBSDE", [text], tables, [render("Sample paths of one member", draw_paths(pictures.paths))]

@@ -12,7 +12,7 @@ from fbno_problem import Array, Solutions
 from ..fbsde import PathError, PathErrors
 from ..records import Row
 from .search import SEPARATION, Choice, Judge
-from .workbench import Workbench
+from .workbench import Network, Workbench
 
 PROCESSES = {"Y": "Linf", "Z": "W1p"}
 """Each process, and the norm in which the reference must be accurate for it."""
@@ -31,6 +31,9 @@ def path_rows(
     bench: Workbench, judge: Judge, choices: Sequence[Choice], targets: Sequence[float]
 ) -> list[Row]:
     """For each eps, the first of these ever larger networks whose intervals for Y and Z are both below it."""
+    tier = choices[-1].tier
+    if tier.build == "paper":  # the W1p table ends before its wavelets do
+        choices = [*choices, Choice(tier, Network(0, tier.chains[0]().sizes[-1]), tier.steps)]
     errors = PathErrors(bench.problem, cast(Solutions, _Part(bench.truth, bench.parts["held out"])))
 
     @cache
@@ -39,10 +42,9 @@ def path_rows(
 
     rows, position = [], 0
     for eps in targets:
-        while (
-            position + 1 < len(choices)
-            and max(measure(choices[position]).y.high, measure(choices[position]).z.high) > eps
-        ):
+        while position + 1 < len(choices) and SEPARATION * bench.reference_errors["W1p"] <= eps:
+            if max(measure(choices[position]).y.high, measure(choices[position]).z.high) <= eps:
+                break
             position += 1
         choice = choices[position]
         found = measure(choice)
@@ -51,7 +53,7 @@ def path_rows(
             if SEPARATION * reference > eps:
                 limit = f"the reference, whose own error is {reference:.0e}"
             else:
-                limit = (choice.limit or "the largest network of the W1p table") * (interval.high > eps)
+                limit = (choice.limit or "the largest network of this study") * (interval.high > eps)
             rows.append(
                 replace(
                     judge.row(choice, "W1p", eps),
