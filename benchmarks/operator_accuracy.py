@@ -3,7 +3,6 @@
 python benchmarks/operator_accuracy.py [NAME ...]
 """
 
-import resource
 import sys
 import tempfile
 import time
@@ -57,9 +56,7 @@ def cases(folder: Path) -> dict:
 
 
 def main() -> None:
-    print(
-        "| problem | eps | error | estimate | nodes | poles | build, CPU s | peak MB so far |\n|" + "---|" * 8
-    )
+    print("| problem | eps | error | estimate | nodes | poles | build, CPU s |\n|" + "---|" * 7)
     with tempfile.TemporaryDirectory() as folder:
         for name, (domain, changes, eps) in cases(Path(folder)).items():
             if sys.argv[1:] and name not in sys.argv[1:]:
@@ -67,7 +64,7 @@ def main() -> None:
             problem = fbno.Problem(domain=domain, equation=fbno.Equation(**DATA | changes))
             start = time.process_time()
             operator = fbno.build(problem, eps)
-            seconds, memory = time.process_time() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+            seconds = time.process_time() - start
             points = domain.interior(5000, seed=21)
             truth = fbno.solve(problem, "reference", eps / 5).evaluate(points)
             error = np.linalg.norm(
@@ -76,7 +73,7 @@ def main() -> None:
             size = operator.details
             print(
                 f"| {name} | {eps:.0e} | {error:.1e} | {operator.error_estimate:.1e} | {size['nodes']:,} | "
-                f"{size['s_gamma_rank']:,} | {seconds:.1f} | {memory / 1e3:,.0f} |",
+                f"{size['s_gamma_rank']:,} | {seconds:.1f} |",
                 flush=True,
             )
 

@@ -2,9 +2,13 @@
 
 from collections.abc import Sequence
 
-from fbno_problem import DEFAULT_EPS, InputError, Problem, Progress, Solutions
+import numpy as np
+
+from fbno_problem import DEFAULT_EPS, InputError, Problem, Progress, Solutions, SolveError
+from fbno_problem.evaluation import evaluate
 
 MAX_IN_MEMORY = 20_000  # members; a larger family belongs in a batch job's file
+_COMPARED_POINTS, _SAMPLING = 500, 5  # so few points may overstate an L2 error, but not by this factor
 
 
 def solve(
@@ -26,12 +30,31 @@ def solve(
         raise InputError(
             f"{len(members)} members: solve takes 1 to {MAX_IN_MEMORY}; use `fbno batch` for more"
         )
+    solutions: Solutions
     if solver == "reference":
         import fbno_reference
 
-        return fbno_reference.solve(problem, eps, members, progress)
-    if solver == "operator":
+        solutions = fbno_reference.solve(problem, eps, members, progress)
+    elif solver == "operator":
         import fbno_operator
 
-        return fbno_operator.solve(problem, eps, members, progress, kind=build)
-    raise InputError(f"solver = {solver!r}: must be 'reference' or 'operator'")
+        solutions = fbno_operator.solve(problem, eps, members, progress, kind=build)
+    else:
+        raise InputError(f"solver = {solver!r}: must be 'reference' or 'operator'")
+    _require_exact(problem, members, solutions, eps)
+    return solutions
+
+
+def _require_exact(problem: Problem, members: Sequence[int], solutions: Solutions, eps: float) -> None:
+    """A manufactured problem may have other solutions than the one that it was made from."""
+    if problem.exact is None or (problem.family and problem.family.sobolev_ball):
+        return
+    points = problem.domain.interior(_COMPARED_POINTS)
+    values = dict(zip(problem.parameter_names, problem.parameters(members).T[..., None], strict=True))
+    exact = np.atleast_2d(evaluate(problem.exact, points, values))
+    errors, norms = (np.linalg.norm(v, axis=1) for v in (solutions.evaluate(points) - exact, exact))
+    if (errors > _SAMPLING * eps * norms)[np.broadcast_to(norms > 0, errors.shape)].any():
+        raise SolveError(
+            f"the solution that was found differs from `exact` by {(errors / norms).max():.1e}. Either the problem has "
+            "several solutions and iteration does not reach that one, or `exact` has a kink; make it smaller or smoother"
+        )

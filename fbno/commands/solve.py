@@ -22,7 +22,8 @@ def solve(
     ] = None,
     member: options.Member = 0,
     saved: Annotated[
-        Path | None, typer.Option("--load", help="Use an operator that `fbno build` saved.")
+        Path | None,
+        typer.Option("--load", help="Use an operator that `fbno build` saved, whatever --with says."),
     ] = None,
     out: Annotated[Path | None, typer.Option(help="Write u for ParaView, as U.vtkhdf.")] = None,
     picture: Annotated[

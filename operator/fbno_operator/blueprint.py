@@ -25,6 +25,7 @@ from .wavelets import make_frame
 # How eps is shared out. The estimate counts the first two twice, and a family's other members need room.
 _PICARD_SHARE, _ALPHA_SHARE = 0.08, 0.05
 _GRID_SHARE, _FAMILY_GRID_SHARE = 0.65, 0.4
+_ROUNDING = 1e-13
 _RANK_RATIO = 1.12  # between the ranks that a search tries
 DICTIONARIES = (200, 800, 2200, 4000)  # how many wavelets the best N are chosen from
 
@@ -58,17 +59,21 @@ class Blueprint:
             member for member, good in zip(members, self.rung.limit.converged, strict=True) if good
         ]
         self._unsolved = sorted({*members} - {*self.members})
-        self._reaction = self._approximate_alpha()
-        self._steps = self._fewest_steps()
+        # The paper starts from u = 0. Where Picard does not converge from there, start amid the solutions.
+        for from_zero in (True, False)[polynomial_in(problem.alpha, "u") is None :]:
+            self._reaction = self._polynomial(from_zero)
+            if (steps := self._fewest_steps()) is not None:
+                break
+        self._steps = steps or self.rung.limit.steps
 
-    def _approximate_alpha(self) -> Reaction:
+    def _polynomial(self, from_zero: bool) -> Reaction:
         rung, picard = self.rung, self.rung.picard
         u = rung.limit.u[rung.limit.converged]
         nodes = rung.green.grid.nodes
         points = self.geometry.box.physical(nodes[:: len(nodes) // 2000 + 1])
-        if polynomial_in(self.problem.alpha, "u") is not None:
-            return make_reaction(self.problem.alpha, points, u.min().item(), u.max().item(), 0.0)
-        # The network starts from the middle of the range, and its first step may leave the solutions' range.
+        if from_zero:
+            return make_reaction(self.problem.alpha, points, u.min().item(), u.max().item(), None)
+        # The network's first step may leave the solutions' range.
         middle = torch.full_like(u, (u.min() + u.max()).item() / 2)
         first = picard.w_g + picard.damping * picard.green(picard.alpha(middle) + picard.forcing)
         low, high = torch.cat([u, first]).aminmax()
@@ -79,16 +84,21 @@ class Blueprint:
         )
         return make_reaction(self.problem.alpha, points, low.item(), high.item(), tolerance.item())
 
-    def _fewest_steps(self) -> int:
+    def _fewest_steps(self) -> int | None:
+        """None if the network's own start does not lead to the solutions."""
         operator = self._assemble(self.rung.green, self._reaction, steps=self.rung.limit.steps)
         f0, g = operator.sample(Inputs.of_members(self.problem, self.members))
         picard = operator.picard(f0, operator.green.extend(g))
-        tolerance = _PICARD_SHARE * self.eps
+        tolerance = max(_PICARD_SHARE * self.eps, _ROUNDING)
         end = limit(picard, 0.2 * tolerance, start=self.rung.limit.source[self.rung.limit.converged]).u
+        previous = torch.full_like(end, torch.inf)
         for step, (u, _) in enumerate(islice(picard.iterates(picard.forcing * picard.damping), MAX_STEPS), 1):
-            if not ((u - end).norm(dim=1) > max(tolerance, 1e-14) * end.norm(dim=1)).any():
+            if ((u - end).norm(dim=1) <= tolerance * end.norm(dim=1)).all():
                 return step
-        return MAX_STEPS
+            if not (u - previous).norm() > 1e-3 * tolerance * end.norm():  # diverged, or settled elsewhere
+                break
+            previous = u
+        return None
 
     def _assemble(self, green: Green, reaction: Reaction, steps: int = 0, lifting: int = 1) -> NeuralOperator:
         return NeuralOperator(

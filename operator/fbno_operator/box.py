@@ -1,6 +1,7 @@
 """The operator's coordinates, in which gamma is the identity and the domain fills [-1, 1]^d."""
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from fbno_problem import Array, Domain, Surface
@@ -8,6 +9,7 @@ from fbno_problem import Array, Domain, Surface
 from .stored import Stored, tensor
 
 _SAMPLES = 20_000
+_STEEPNESS = 3  # of a solution that vanishes at the boundary: its gradient in t over its size
 _MARGIN = {2: 1.002, 3: 1.005, 4: 1.02, 5: 1.04}  # for the boundary between the samples
 
 
@@ -21,6 +23,11 @@ class Box(Stored):
 
     def forward(self, points: Tensor) -> Tensor:
         return (points - self.centre).to(self.matrix.dtype) @ self.matrix.T
+
+    @property
+    def rounding(self) -> Tensor:
+        """The relative error of u that comes of rounding coordinates which are far from the origin."""
+        return _STEEPNESS * torch.finfo(self.centre.dtype).eps * (self.matrix.abs() @ self.centre.abs()).max()
 
     def physical(self, points: Tensor) -> Tensor:
         return points @ self.matrix.inverse().T + self.centre

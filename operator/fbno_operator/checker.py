@@ -84,15 +84,14 @@ class Checker(Stored):
         )
         interior = SAFETY * _rms(errors) + self._missed_source(fine, seen, probed)
 
-        misfits = (fine.at(better, harmonics.checks) - g_checked).square() * harmonics.check_weights
+        norm = _rms(sampled).clamp(min=torch.finfo(u.dtype).tiny)  # zero data have the solution zero, exactly
+        misfits = (
+            (fine.at(better, harmonics.checks) - g_checked) / norm[:, None]
+        ).square() * harmonics.check_weights
         missed = _excess(
             fine.at(w_g, self.boundary_probes) - g_probed, fine.at(w_g, harmonics.checks) - g_checked
         )
-        misfits = misfits + missed[:, None].square() / misfits.shape[1]
-
-        # Zero data have the solution zero, exactly.
-        norm = _rms(sampled).clamp(min=torch.finfo(u.dtype).tiny ** 0.5)
-        misfits = misfits / norm[:, None] ** 2
+        misfits = misfits + (missed / norm)[:, None].square() / misfits.shape[1]
         return Estimate(interior / norm, misfits.sum(dim=1).sqrt(), misfits)
 
     def _missed_source(self, fine: Green, seen: Tensor, probed: Tensor) -> Tensor:
@@ -113,7 +112,9 @@ def _parts(point_sets: list[Tensor]) -> list[slice]:
 
 
 def _rms(values: Tensor) -> Tensor:
-    return values.square().mean(dim=1).sqrt()
+    """Scaled first, since in single precision the squares of small values vanish."""
+    largest = values.abs().amax(dim=1, keepdim=True).clamp(min=torch.finfo(values.dtype).tiny)
+    return largest[:, 0] * (values / largest).square().mean(dim=1).sqrt()
 
 
 def _excess(probed: Tensor, seen: Tensor) -> Tensor:

@@ -16,6 +16,8 @@ Function: TypeAlias = (
 Parameters = Mapping[str, Tensor | Array | Sequence[float] | float]
 """For each symbol in an expression, its value for each member."""
 
+_MISFIT = 0.02  # the most that the coarsest boundary fit leaves, relatively
+
 
 def _extremum(pairwise: Callable[[Tensor, Tensor], Tensor]) -> Callable[[Any, Any], Tensor]:
     def apply(a: Any, b: Any) -> Tensor:
@@ -29,10 +31,18 @@ def _extremum(pairwise: Callable[[Tensor, Tensor], Tensor]) -> Callable[[Any, An
     return apply
 
 
+def _power(base: Any, exponent: Any) -> Any:
+    """A u that should be zero on the boundary is slightly negative there, and must still have a root."""
+    if isinstance(exponent, float) and not exponent.is_integer():
+        base = torch.where(base > -_MISFIT * base.detach().nan_to_num(0).abs().max(), base.relu(), base)
+    return base**exponent
+
+
 _TORCH: dict[str, Callable[..., Any]] = {
     name: getattr(torch, name)
-    for name in ("sin", "cos", "tan", "exp", "log", "sqrt", "sinh", "cosh", "tanh", "abs", "sign")
+    for name in ("sin", "cos", "tan", "exp", "log", "sinh", "cosh", "tanh", "abs", "sign")
 } | {"min": _extremum(torch.minimum), "max": _extremum(torch.maximum)}
+_TORCH |= {"pow": _power, "sqrt": lambda base: _power(base, 0.5)}
 
 
 def translate(expression: Expression, points: Tensor, symbols: Mapping[str, Tensor]) -> Tensor:
@@ -72,6 +82,12 @@ class Inputs:
         if len({len(values) for values in self.parameters.values()} - {1}) > 1:
             counts = {name: len(values) for name, values in self.parameters.items()}
             raise InputError(f"each parameter needs one value for each member, but the counts are {counts}")
+        if not all(map(len, self.parameters.values())):
+            raise InputError("a parameter has no values; give one for each member")
+        if not isinstance(alpha, list | tuple | Tensor | np.ndarray | None):
+            raise InputError(
+                f"alpha = {alpha!r}: must be a list of the coefficients of 1, u, u^2, ..., as in [0, 0, 1]"
+            )
         self.f0, self.g = self._parsed("f0", f0), self._parsed("g", g)
         self.alpha = None if alpha is None else [self._parsed("f0", a) for a in alpha]
 
@@ -105,7 +121,10 @@ class Inputs:
             values = _sample_expression(function, points, parameters)
         else:
             given = function(points.clone()) if callable(function) else function
-            values = torch.as_tensor(given, dtype=points.dtype, device=points.device)
+            try:
+                values = torch.as_tensor(given, dtype=points.dtype, device=points.device)
+            except (TypeError, ValueError, RuntimeError):
+                raise InputError(f"{name} gives a {type(given).__name__}, where numbers are needed") from None
             if values.ndim > 2 or (values.ndim and values.shape[-1] not in (1, len(points), offered)):
                 count = len(points) if callable(function) else offered
                 raise InputError(

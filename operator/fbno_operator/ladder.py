@@ -16,7 +16,7 @@ from .green import Field, Green, Volume, make_volume
 from .grid import grid_shape
 from .harmonic import Placement, Spacing
 from .inputs import Inputs
-from .picard import Limit, Picard, best_damping, limit
+from .picard import Limit, Picard, best_damping, limit, spectral_radius
 from .reaction import exact
 from .split import term_count
 
@@ -176,7 +176,14 @@ class Ladder:
         tolerance = max(0.05 * self.target, 1e-13)
 
         def run(damping: float) -> Limit:
-            return limit(replace(picard, damping=damping), tolerance)
+            """A start at an equilibrium seems converged at once, so the step must be seen to contract too."""
+            end = limit(replace(picard, damping=damping), tolerance)
+            if not end.converged.any():
+                return end
+            factors = spectral_radius(picard.green, alpha, end.u, damping)
+            converged = end.converged & (factors < 1)
+            steps = math.log(tolerance) / math.log(max([1e-9, *factors[converged].tolist()]))
+            return replace(end, converged=converged, steps=max(end.steps, int(steps)))
 
         result = None
         if earlier is not None and earlier.limit.converged.all():

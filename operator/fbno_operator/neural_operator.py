@@ -169,7 +169,7 @@ class NeuralOperator(Stored):
         return Solutions(
             self,
             field,
-            estimate.total,
+            estimate.total + self.box.rounding,
             partial(self._contraction, fixed, picard.green, alpha(slice(len(green.grid.nodes)))),
         )
 

@@ -21,6 +21,7 @@ Pointwise = Callable[[Tensor], Tensor]
 
 # An approximated alpha holds on the range of u that the samples visit, widened by this factor.
 _WIDENING = 1.3
+_ROUNDING = 1e-11  # an interpolated coefficient this much smaller than the largest is zero
 
 
 class Reaction(Stored):
@@ -48,7 +49,8 @@ class Reaction(Stored):
         if self.frame is not None and self.expansion is not None:
             expanded: Tensor = self.frame(self.expansion, points)
             return expanded
-        return _coefficients(alpha, box.physical(points), self.centre, self.radius, self.degree)
+        values = _coefficients(alpha, box.physical(points), self.centre, self.radius, self.degree)
+        return values * values.new_tensor([h in self.terms for h in range(len(values))])[:, None]
 
     def pointwise(self, coefficients: Tensor) -> Pointwise:
         """The varying part: alpha without c_0."""
@@ -82,7 +84,7 @@ def exact(alpha: Expression, points: Tensor) -> Pointwise:
 
 
 def _coefficients(alpha: Expression, points: Tensor, centre: float, radius: float, degree: int) -> Tensor:
-    if (monomials := polynomial_in(alpha, "u")) is not None:
+    if (monomials := polynomial_in(alpha, "u")) is not None and not centre:
         return torch.stack(
             [translate(a, points, {}).expand(len(points)) * radius**h for h, a in enumerate(monomials)]
         )
@@ -96,18 +98,28 @@ def _coefficients(alpha: Expression, points: Tensor, centre: float, radius: floa
     return (points.new_tensor(monomial) @ series).expand(-1, len(points))
 
 
-def make_reaction(alpha: Expression, points: Tensor, low: float, high: float, tolerance: float) -> Reaction:
-    """For u in [low, high], with an absolute error of `tolerance` if a degree up to the limit gives that."""
-    if (monomials := polynomial_in(alpha, "u")) is not None:
+def make_reaction(
+    alpha: Expression, points: Tensor, low: float, high: float, tolerance: float | None
+) -> Reaction:
+    """For u in [low, high]: about the middle, to an absolute `tolerance` if a degree up to the limit gives that.
+
+    Without a tolerance, alpha must be a polynomial, and is kept in the powers of u as the paper has it.
+    """
+    if tolerance is None:
+        monomials = polynomial_in(alpha, "u") or []
         centre, radius = 0.0, max(abs(low), abs(high)) or 1.0
         coefficients = _coefficients(alpha, points, centre, radius, 0)
-        terms = [h for h, a in enumerate(monomials) if a is not ZERO]
+        terms, uniform = (
+            [h for h, a in enumerate(monomials) if a is not ZERO],
+            [not a.symbols for a in monomials],
+        )
     else:
         centre, radius, coefficients = _approximate(alpha, points, low, high, tolerance)
-        terms = list(range(len(coefficients)))
-    uniform = (
-        [not a.symbols for a in monomials] if monomials else [alpha.symbols == {"u"}] * len(coefficients)
-    )
+        sizes = coefficients.abs().amax(dim=1)
+        terms, uniform = (
+            torch.nonzero(sizes > _ROUNDING * sizes.max())[:, 0].tolist(),
+            [alpha.symbols == {"u"}] * len(sizes),
+        )
     return Reaction(
         centre=centre,
         radius=radius,
@@ -131,7 +143,7 @@ def _approximate(
         truth = translate(alpha, points, {"u": centre + radius * t})
         for degree in range(1, MAX_DEGREE + 1):
             coefficients = _coefficients(alpha, points, centre, radius, degree)
-            error = (t ** torch.arange(degree + 1) @ coefficients - truth).abs().max().item()
+            error = (t ** torch.arange(len(coefficients)) @ coefficients - truth).abs().max().item()
             if error <= tolerance:
                 return centre, radius, coefficients
             if error < best[0]:

@@ -3,7 +3,8 @@
 A family's sources lie near a space of small dimension. The network's own iterates for some hundred drawn
 members give a basis of it, and its values at as many well-chosen nodes fix a source. So every step runs on
 those nodes alone. Each member's misfit at some further nodes and its last increment are compared with
-those of held-out members, and a member that stands out goes through the whole operator instead.
+those of held-out members. A member that stands out, or lies outside the family's ranges, goes through
+the whole operator instead.
 """
 
 from bisect import bisect_left
@@ -17,7 +18,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from fbno_problem import InputError, Problem, Progress
+from fbno_problem import Array, InputError, Problem, Progress
 
 from .green import Field
 from .inputs import Inputs
@@ -28,6 +29,9 @@ from .stored import Stored
 _SHARE = 0.15  # of eps, by which this form may differ from the network on held-out members
 _DRAWS = (256, 768, 2048)  # members drawn for the basis, until it is well short of their number
 _HELD_OUT, _FULLY_CHECKED = 128, 32
+# A feature that few members have could escape the chosen nodes. So this many members' data are scanned at
+# every node, and the most unusual join both the basis's members and the held-out ones.
+_SCANNED, _UNUSUAL = 8192, 24
 _OVERSAMPLING = 1.2  # nodes for each basis function; the surplus steadies the fit and shows its misfit
 _OUTLIER = 3.0  # times the largest indicator of a held-out member
 _BATCH = 256  # members whose arrays stay in cache
@@ -55,10 +59,11 @@ class Specialised(Stored):
     coefficients: Tensor | None
     limits: Tensor | None
 
+    @torch.no_grad()
     def forward(self, parameters: ArrayLike) -> Tensor:
         """u with the shape (members, points). Raises as the operator does for a member that it cannot solve."""
         problem = self.operator.problem
-        values = torch.atleast_2d(torch.as_tensor(parameters, dtype=torch.float64))
+        values = torch.atleast_2d(torch.as_tensor(parameters, dtype=torch.float64, device="cpu"))
         if values.ndim != 2 or values.shape[1] != len(problem.parameter_names):
             raise InputError(
                 f"each row needs a value for each of the parameters {', '.join(problem.parameter_names)}"
@@ -67,9 +72,12 @@ class Specialised(Stored):
         usual = torch.zeros(len(values), dtype=torch.bool, device=u.device)
         if self.limits is not None:
             for start in range(0, len(values), _BATCH):
-                rows = slice(start, start + _BATCH)
-                u[rows], indicators = self.reduced(values[rows])
-                usual[rows] = (indicators <= self.limits).all(dim=1)
+                batch = slice(start, start + _BATCH)
+                u[batch], indicators = self.reduced(values[batch])
+                usual[batch] = (indicators <= self.limits).all(dim=1)
+        if problem.family and problem.family.parameters:
+            rows = values.detach().numpy()
+            usual &= torch.from_numpy((problem.admissible(rows) == rows).all(axis=1)).to(usual)
         for others in torch.nonzero(~usual)[:, 0].split(_BATCH) if not usual.all() else ():
             named = Inputs.named(problem, values[others])
             u[others] = self.operator(problem.f0, problem.g, self.outputs, parameters=named)
@@ -110,8 +118,13 @@ def specialise(operator: NeuralOperator, points: ArrayLike, progress: Progress |
     family = problem.family.model_copy(
         update={"seed": problem.family.seed + 1, "size": _HELD_OUT + _DRAWS[-1]}
     )
-    drawn = problem.replace(family=family)
+    rows = problem.replace(family=family).parameters(range(family.size))
     with torch.no_grad():
+        if problem.family.parameters:  # random fields are linear in their parameters, and hold no surprise
+            unusual = _unusual(operator, rows[:_BATCH])
+            rows[: len(unusual[::2])] = unusual[::2]
+            rows[_HELD_OUT : _HELD_OUT + len(unusual[1::2])] = unusual[1::2]
+        drawn = problem.with_members(rows)
         if not operator.solve_members(drawn, range(_FULLY_CHECKED)).ok.all():
             return plain
         for draws in _DRAWS:
@@ -120,6 +133,21 @@ def specialise(operator: NeuralOperator, points: ArrayLike, progress: Progress |
             if (found := _search(plain, drawn, draws)) is not None:
                 return found
     return plain
+
+
+def _unusual(operator: NeuralOperator, typical: Array) -> Array:
+    """The parameters of the members whose data lie furthest from the span of typical members' data."""
+    problem = operator.problem
+
+    def data(rows: Array) -> Tensor:
+        inputs = Inputs(problem, problem.f0, problem.g, None, Inputs.named(problem, rows))
+        return torch.cat([torch.nn.functional.normalize(part) for part in operator.sample(inputs)], dim=1)
+
+    span = torch.linalg.qr(data(typical).T)[0]
+    rows = problem.parameters(range(min(problem.size, _SCANNED)))
+    blocks = (data(rows[start : start + _BATCH]) for start in range(0, len(rows), _BATCH))
+    distances = torch.cat([(block - block @ span @ span.T).norm(dim=1) for block in blocks])
+    return np.take(rows, distances.argsort(descending=True)[:_UNUSUAL].cpu().numpy(), axis=0)
 
 
 def _search(plain: Specialised, drawn: Problem, draws: int) -> Specialised | None:

@@ -1,10 +1,13 @@
 """The base of modules that are built once and then only read."""
 
+import json
 from collections.abc import Callable
 from typing import Any, Self, TypeVar
 
 import torch
 from torch import Tensor, nn
+
+from fbno_problem import Problem
 
 T = TypeVar("T")
 
@@ -36,6 +39,19 @@ class Stored(nn.Module):
                 self._derived[key] = compute()
         result: T = self._derived[key]
         return result
+
+    def get_extra_state(self) -> Tensor:
+        """The fields that are not tensors, as the bytes of JSON, so that a state_dict holds them too."""
+        fields = {name: getattr(self, name) for name in self.field_names}
+        plain = {
+            name: value for name, value in fields.items() if not isinstance(value, Tensor | nn.Module | None)
+        }
+        text = json.dumps(plain, default=lambda problem: {"problem": problem.text})
+        return torch.tensor(list(text.encode()), dtype=torch.uint8)
+
+    def set_extra_state(self, state: Tensor) -> None:
+        for name, value in json.loads(bytes(state.tolist())).items():
+            setattr(self, name, Problem.from_text(value["problem"]) if isinstance(value, dict) else value)
 
     def _apply(self, *args: Any, **kwargs: Any) -> Any:
         self._derived.clear()

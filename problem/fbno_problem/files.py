@@ -87,7 +87,7 @@ def _parse_points(text: str, dimension: int) -> Array:
     for cells in reader:
         while cells and not cells[-1].strip():
             cells.pop()
-        if not cells or cells[0].startswith("#"):
+        if not cells or cells[0].split(" ")[0] == "#":  # a comment, unlike a spreadsheet's #DIV/0!
             continue
         numbers = [_number(cell) for cell in cells]
         if len(cells) == dimension and None not in numbers:

@@ -131,6 +131,7 @@ def test_points_files_as_people_save_them(tmp_path, text):
         ("My points\nx,y,z\n0,0,0\n", "line 1.*no title"),
         ("0.1,O.2,0.3\n0,0,0\n", "line 1"),
         ("0,0,0\n0,0\n", "line 2"),
+        ("x,y,z\n#DIV/0!,0,0\n0,0,0\n", "line 2"),
         ("x,y,z\n", "holds no points"),
         ("0,0,0\n0,2,0\n", r"point 2, \(0, 2, 0\), is outside"),
     ],

@@ -21,8 +21,6 @@ from fbno_verification.report.outline import Section
 from fbno_verification.study.assumptions import assumptions
 from known import problem
 
-pytestmark = pytest.mark.xdist_group("study")
-
 FLAT = "(1 - x^2 - y^2)"
 FAMILY = problem(
     Ball(radius=1, dimension=2),
@@ -228,3 +226,9 @@ def test_a_planted_fault_turns_a_check_red(plant, monkeypatch):
 
 def test_without_a_fault_that_same_study_is_green():
     assert fbno.verify(FAMILY, eps=1e-2, members=2).passed
+
+
+def test_a_reference_that_needs_only_its_coarsest_mesh_still_judges_gradients():
+    study = fbno.verify(problem(Ball(radius=1, dimension=2), alpha="2*u", f0=-1), eps=1e-2)
+    assert study.passed
+    assert len(table(study, "adapted", "W1p")) == 3

@@ -10,7 +10,7 @@ from scipy import optimize, stats
 from fbno_problem import Array
 
 _LEAST_POINTS = 3  # two points give a slope but no interval
-_ABOVE_FLOOR = 10  # an error this many times the floor is bent by a tenth at most
+_ABOVE_FLOOR = 3  # nearer to a floor than this, an error says little about the rate
 # One model of growth is preferred if the other's likelihood is smaller by this factor.
 _DECISIVE = 20
 
@@ -39,10 +39,12 @@ def slope(x: ArrayLike, y: ArrayLike) -> Slope | None:
 
 
 def convergence_order(sizes: ArrayLike, errors: ArrayLike) -> Slope | None:
-    """The a in error ~ size^(-a), leaving out the points that sit on a floor."""
+    """The a in error = c size^(-a) + floor, leaving out the points that sit on the floor."""
     x, y = np.log(np.asarray(sizes, dtype=float)), np.log(np.maximum(errors, 1e-300))
-    above = y > _floor(x, y) + np.log(_ABOVE_FLOOR)
-    return slope(x[above], -y[above])
+    floor = _floor(x, y)
+    above = y > floor + np.log(_ABOVE_FLOOR)
+    # A bend that leaves no points above it is a slow rate, and not a floor.
+    return slope(x[above], -np.log(np.exp(y[above]) - np.exp(floor))) or slope(x, -y)
 
 
 def _floor(x: Array, y: Array) -> float:

@@ -1,8 +1,9 @@
-"""Newton's method (PETSc SNES) where Picard's is too slow, by continuation from small data.
+"""Newton's method (PETSc SNES) where Picard's is too slow, by continuation from a small problem.
 
-It solves u = T_t(u), where T_t has the data f0, g and alpha(., 0) scaled by t, so that u = 0 at t = 0.
-If alpha(., 0) is undefined, t scales alpha instead. The Jacobian I - T' is applied without a matrix, so the
-one factorisation serves here too, and GMRES needs a number of steps that does not grow with the mesh.
+It solves u = T_t(u) as t goes from 0 to 1. First t scales alpha, starting from the linear problem's solution
+as Picard does. If that branch ends, t scales the data f0, g and alpha(., 0) instead, starting from u = 0.
+The Jacobian I - T' is applied without a matrix, so the one factorisation serves here too, and GMRES needs
+a number of steps that does not grow with the mesh.
 """
 
 from dataclasses import dataclass
@@ -26,6 +27,8 @@ WAYPOINT_TOLERANCE = 1e-3
 SHORTEST_STRIDE = 1e-3
 SMALLEST_DATA = 1e-9
 MAX_STRIDES = 200
+# From a whole stride, Newton's method can land on an unstable solution that the branch does not lead to.
+FIRST_STRIDE = 0.1
 # Steps stop shrinking at about this size, by rounding.
 ROUNDING = 1e-12
 
@@ -42,12 +45,10 @@ class Branch:
 class _Homotopy:
     """The callbacks of SNES. Its vectors hold an even share of the nodes on each rank."""
 
-    def __init__(self, system: System, linear_part: Floats) -> None:
-        self.system = system
-        at_zero = system.nonlinear_part(np.zeros_like(linear_part))
-        self.scales_data = bool(np.isfinite(at_zero).all())
-        self.linear_part, self.at_zero = linear_part, at_zero
-        self.start = np.zeros_like(linear_part) if self.scales_data else linear_part
+    def __init__(self, system: System, linear_part: Floats, at_zero: Floats | None) -> None:
+        """With `at_zero`, which is G alpha(., 0), t scales the data."""
+        self.system, self.linear_part, self.at_zero = system, linear_part, at_zero
+        self.start = linear_part if at_zero is None else np.zeros_like(linear_part)
         self.t, self.tolerance, self.last_step, self.steps = 0.0, 0.0, np.inf, 0
         self.u = PETSc.Vec().createMPI(linear_part.size, comm=system.comm)
         self.own = slice(*self.u.getOwnershipRange())
@@ -70,14 +71,14 @@ class _Homotopy:
     def residual(self, _: Any, vector: Any, out: Any) -> None:
         u, t = self.whole(vector), self.t
         reaction = self.system.nonlinear_part(u)
-        if self.scales_data:
+        if self.at_zero is not None:
             image = t * self.linear_part + reaction - (1 - t) * self.at_zero
         else:
             image = self.linear_part + t * reaction
         out.array[:] = (u - image)[0, self.own]
 
     def linearise(self, _: Any, vector: Any, *__: Any) -> None:
-        self.slope = self.system.loads.slope(self.whole(vector)) * (1 if self.scales_data else self.t)
+        self.slope = self.system.loads.slope(self.whole(vector)) * (self.t if self.at_zero is None else 1)
         # A slope that is infinite at single points, as that of sqrt(abs(u)) is, costs only speed.
         self.slope[~np.isfinite(self.slope)] = 0
 
@@ -106,9 +107,17 @@ class _Homotopy:
 
 @np.errstate(all="ignore")
 def continuation(system: System, linear_part: Floats, tolerance: float) -> Branch:
-    """Follow one member's branch of solutions from t = 0 as far towards t = 1 as it goes."""
-    homotopy = _Homotopy(system, linear_part[None])
-    t, stride, u = 0.0, 1.0, homotopy.start
+    """One member's solution, or how far its data can be raised."""
+    branch = _follow(_Homotopy(system, linear_part[None], None), tolerance)
+    at_zero = system.nonlinear_part(np.zeros_like(linear_part[None]))
+    if branch.reached < 1 and np.isfinite(at_zero).all():
+        return _follow(_Homotopy(system, linear_part[None], at_zero), tolerance)
+    return branch
+
+
+def _follow(homotopy: _Homotopy, tolerance: float) -> Branch:
+    """From t = 0 as far towards t = 1 as the branch goes."""
+    t, stride, u = 0.0, FIRST_STRIDE, homotopy.start
     velocity = np.zeros_like(u)
     for _ in range(MAX_STRIDES):
         target = min(t + stride, 1.0)

@@ -103,7 +103,7 @@ class FamilyFile:
         if differences := tables + others:
             raise InputError(
                 f"{self.path}: was made with {' and '.join(differences)}, and is left as it is; "
-                "name another file, or delete this one"
+                "name another file"
             )
 
     def create(

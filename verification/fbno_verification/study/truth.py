@@ -1,6 +1,7 @@
 """The reference's solutions for a study, and its own error in each norm."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from os import PathLike
 from typing import TYPE_CHECKING
 
@@ -9,14 +10,13 @@ import numpy as np
 from fbno_problem import AccuracyError, Problem, Progress
 
 from ..batch import ground_truth
-from ..norms import NORMS, Yardstick
+from ..norms import Yardstick
 
 if TYPE_CHECKING:
     from fbno_reference import Solutions
 
 _LOOSEST = 1e-2  # a reference that cannot reach this judges no row
-_COARSER = 100  # how much less accurate the solve is that shows how the norms of an error compare
-_RESOLUTION = 30  # cells per unit length times the degree: what a derivative multiplies an error by, at most
+_COARSER, _FINER, _FINEST = 100, 20, 1e-9  # for the solve that shows how the norms of an error compare
 
 
 def solve_alone(problem: Problem, members: Sequence[int], eps: float) -> "Solutions":
@@ -48,12 +48,15 @@ def best_truth(
 def reference_errors(
     problem: Problem, members: Sequence[int], truth: "Solutions", yardstick: Yardstick, norms: Sequence[str]
 ) -> dict[str, float]:
-    """The reference estimates its L2 error. A coarser solve shows how much larger each other norm of it is."""
-    estimate = float(truth.error_estimate.max())
-    coarse = yardstick.sample(
-        solve_alone(problem, members[:1], float(np.clip(_COARSER * estimate, 1e-4, 0.1)))
-    )
-    differences = {name: yardstick.error(coarse, name, slice(1)).worst for name in {"L2", *norms}}
-    if differences["L2"] < 3 * estimate:  # the coarsest mesh was already the reference's
-        return {name: estimate * _RESOLUTION ** (NORMS[name].order + (name != "L2")) for name in norms}
+    """The reference estimates its L2 error. Another solve shows how much larger each other norm of it is."""
+    estimate, differences = float(truth.error_estimate.max()), dict.fromkeys(["L2", *norms], 0.0)
+    # A coarser solve is cheap. But if the coarsest mesh was already the reference's, it takes a finer one.
+    for eps in (float(np.clip(_COARSER * estimate, 1e-4, 0.1)), max(estimate / _FINER, _FINEST)):
+        with suppress(AccuracyError):
+            other = yardstick.sample(solve_alone(problem, members[:1], eps))
+            differences = {name: yardstick.error(other, name, slice(1)).worst for name in differences}
+        if differences["L2"] > 3 * estimate:
+            break
+    if differences["L2"] < _FINEST / 100:  # both are exact, up to rounding
+        return {name: max(estimate, differences[name]) for name in norms}
     return {name: estimate * differences[name] / differences["L2"] for name in norms}
