@@ -55,6 +55,7 @@ def _require_exact(problem: Problem, members: Sequence[int], solutions: Solution
     errors, norms = (np.linalg.norm(v, axis=1) for v in (solutions.evaluate(points) - exact, exact))
     if (errors > _SAMPLING * eps * norms)[np.broadcast_to(norms > 0, errors.shape)].any():
         raise SolveError(
-            f"the solution that was found differs from `exact` by {(errors / norms).max():.1e}. Either the problem has "
-            "several solutions and iteration does not reach that one, or `exact` has a kink; make it smaller or smoother"
+            f"the solution that was found differs from `exact` by {(errors / norms).max():.1e}. Either the "
+            "problem has several solutions and iteration does not reach that one, or `exact` has a kink; "
+            "make it smaller or smoother"
         )

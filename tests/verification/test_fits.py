@@ -55,10 +55,11 @@ def test_logarithmic_growth_is_told_from_polynomial(seed):
     assert polynomial.exponent.value == pytest.approx(0.15, rel=0.05)
 
 
-def test_the_search_finds_the_first_from_any_guess():
+def test_the_search_finds_the_first_from_any_lower_bound():
     candidates = [0, 1, 2, 4, 7, 11, 20, 33]
     for threshold in range(40):
         expected = next((c for c in candidates if c >= threshold), 33)
-        assert {first_true(candidates, lambda c, t=threshold: c >= t, guess) for guess in range(40)} == {
+        starts = [None, *range(expected + 1)]
+        assert {first_true(candidates, lambda c, t=threshold: c >= t, least) for least in starts} == {
             expected
         }

@@ -38,15 +38,17 @@ def half_decades(least: float) -> list[float]:
     return [float(f"{10 ** (-k / 2):.3g}") for k in range(2, math.floor(-2 * math.log10(least) + 0.05) + 1)]
 
 
-def first_true(candidates: Sequence[int], holds: Callable[[int], bool], guess: int = 0) -> int:
-    """The first candidate for which a monotone condition holds, or else the last. It is sought near `guess`."""
-    last = len(candidates) - 1
-    low = high = min(bisect_left(candidates, guess), last)
-    stride = 1
-    while high < last and not holds(candidates[high]):
-        low, high, stride = high + 1, min(high + 2 * stride, last), 2 * stride
-    if stride == 1:
-        low = 0
+def first_true(candidates: Sequence[int], holds: Callable[[int], bool], least: int | None = None) -> int:
+    """The first candidate for which a monotone condition holds, or else the last.
+
+    `least` is what a looser row needed. The answer is no smaller, and is usually near.
+    """
+    low, high = 0, len(candidates) - 1
+    if least is not None:
+        low, stride = min(bisect_left(candidates, least), high), 1
+        while low + stride <= high and not holds(candidates[low + stride - 1]):
+            low, stride = low + stride, 2 * stride
+        high = min(low + stride - 1, high)
     return candidates[bisect_left(candidates, True, low, high, key=holds)]
 
 
@@ -66,13 +68,19 @@ def _choose_on(tier: Tier, norm: str, eps: float, looser: Choice | None) -> Choi
     steps = first_true(
         range(1, tier.steps + 1), lambda j: bound(CONVERGED, j) <= enough, looser.steps if looser else 1
     )
-    start = looser.network if looser and looser.tier is tier else Network(0, 0)
-    chain = first_true(range(len(tier.chains)), lambda c: bound(largest(c), steps) <= max(0.7 * eps, enough))
+    before = looser.network if looser and looser.tier is tier else CONVERGED
+    chain = first_true(
+        range(len(tier.chains)),
+        lambda c: bound(largest(c), steps) <= max(0.7 * eps, enough),
+        before.chain or 0,
+    )
     sizes = tier.chains[chain]().sizes
     if bound(largest(chain), steps) > eps:
         return Choice(tier, largest(chain), tier.steps, f"the rank: {sizes[-1]} frame functions are too few")
     size = first_true(
-        sizes, lambda n: bound(Network(chain, n), steps) <= eps, start.size * (start.chain == chain)
+        sizes,
+        lambda n: bound(Network(chain, n), steps) <= eps,
+        before.size if before.chain == chain else None,
     )
     return Choice(tier, Network(chain, size), steps)
 
