@@ -1,7 +1,7 @@
 """Error against rank, along a chain of nested frames."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 
 import numpy as np
@@ -18,6 +18,7 @@ _POINTS = 9
 # A bound with a free constant speaks of large ranks, so a curve spans only this factor below its largest.
 _SPAN = 12
 _ABOVE_FLOOR = 4  # errors add in squares, so the grid's then bends a point by 3% at most
+_ABOVE_LAST = 1.5  # a finite set of candidates has a floor too: the error with all of them
 
 
 def top_sizes(sizes: Sequence[int]) -> list[int]:
@@ -25,8 +26,15 @@ def top_sizes(sizes: Sequence[int]) -> list[int]:
     return [top[i] for i in np.unique(np.linspace(0, len(top) - 1, _POINTS).round().astype(int))]
 
 
+def before_saturation(label: str, sizes: Sequence[int], error: Callable[[int], float]) -> Series:
+    """The curve over the largest of these sizes that are clear of the last one's error."""
+    last = error(sizes[-1])
+    kept = top_sizes(sizes[: max(bisect_left(sizes, True, key=lambda n: error(n) < _ABOVE_LAST * last), 1)])
+    return Series(label, [*map(float, kept)], [*map(error, kept)])
+
+
 def rank_curves(tier: Tier, chain: Chain, norms: Sequence[str], label: str) -> dict[str, Series]:
-    """For each norm, the held-out error at converged depth, up to where the tier's own grid would bend it."""
+    """For each norm, the held-out error at converged depth, up to where a floor would bend it."""
     yardstick, rows = tier.bench.yardstick, tier.bench.parts["held out"]
 
     @cache
@@ -38,7 +46,8 @@ def rank_curves(tier: Tier, chain: Chain, norms: Sequence[str], label: str) -> d
         return yardstick.error(output(size)[1], norm, rows).worst
 
     def on_floor(size: int, norm: str = "L2") -> bool:
-        return error(size, norm) < _ABOVE_FLOOR * tier.error(CONVERGED, tier.steps, "held out", norm).worst
+        grid = tier.error(CONVERGED, tier.steps, "held out", norm).worst
+        return error(size, norm) < max(_ABOVE_FLOOR * grid, _ABOVE_LAST * error(chain.sizes[-1], norm))
 
     sizes = top_sizes(chain.sizes[: max(bisect_left(chain.sizes, True, key=on_floor), 1)])
     kept = {norm: [size for size in sizes if not on_floor(size, norm)] or sizes[:1] for norm in norms}

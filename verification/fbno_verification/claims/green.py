@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fbno_operator.blueprint import ranks_up_to
 from fbno_operator.box import Geometry
 from fbno_operator.convolution import fundamental_solution
 from fbno_operator.expansion import Expansion
@@ -14,7 +15,7 @@ from fbno_problem import Ball
 
 from ..fits import slope
 from ..records import Claim, Plot, Series, Table
-from .curves import top_sizes
+from .curves import before_saturation
 from .rule import Evidence, verdict
 from .sweeps import SWEEP_WAVELETS, summarise
 
@@ -85,7 +86,7 @@ def convolution_needed(evidence: Evidence) -> Claim:
         "this family": rung.limit.source[rung.limit.converged],
         "bumps": (1 - (torch.cdist(centres, green.grid.nodes) / _BUMP_RADIUS) ** 2).relu() ** 3,
     }
-    curves, alone = [], {}
+    curves, least, alone = [], [], {}
     for name, source in sources.items():
         whole, psi = green.field(source), Field(harmonic=green.psi(source))
         scale = _worst(green.at(whole, points))
@@ -99,13 +100,15 @@ def convolution_needed(evidence: Evidence) -> Claim:
             expansion = Expansion(
                 geometry, green, make_frame(geometry.dimension, SWEEP_WAVELETS, DEFAULT_ORDER, 1), target
             )
-            ranks, projected = top_sizes(range(1, expansion.size + 1)), expansion.project(target)
-            errors = [
-                _worst(expansion.frame(n)(projected(n), points) - target(points)) / scale for n in ranks
-            ]
-            curves.append(Series(f"{name}, {label} it", [*map(float, ranks)], errors))
+            projected = expansion.project(target)
+            errors = {
+                n: _worst(expansion.frame(n)(projected(n), points) - target(points)) / scale
+                for n in ranks_up_to(expansion.size)
+            }
+            curves.append(before_saturation(f"{name}, {label} it", [*errors], errors.__getitem__))
+            least.append(errors[expansion.size])
     table, plot = summarise("The convolution taken away", "sources", curves)
-    gains = [without.y[-1] / with_it.y[-1] for with_it, without in (curves[:2], curves[2:])]
+    gains = [least[1] / least[0], least[3] / least[2]]
     return Claim(
         name="convolution",
         statement="The singular part cannot be approximated well, so the convolution is needed",
@@ -116,7 +119,7 @@ def convolution_needed(evidence: Evidence) -> Claim:
         f"and {gains[1]:.0f} times on bumps",
         evidence="With the convolution, N wavelets must hold Psi applied to the sources. Without it they must hold "
         "all of G applied to them, and the best N-term error bounds that of any kernel in the frame from below. The "
-        "claim holds if, at the largest rank, that error is ten times larger for both kinds of source.",
+        "claim holds if, with all the wavelets, that error is ten times larger for both kinds of source.",
         figures={"gain_on_family": gains[0], "gain_on_bumps": gains[1]},
         tables=[
             table,

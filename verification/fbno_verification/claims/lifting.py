@@ -28,7 +28,7 @@ def lifting(evidence: Evidence) -> Claim:
     table, plot = summarise("Lifting", "lifting", curves)
     table = Table(
         table.title,
-        [*table.columns, "Psi's numerical rank there"],
+        [*table.columns, "Psi's numerical rank with all wavelets"],
         [[*row, n] for row, n in zip(table.rows, numerical, strict=True)],
     )
     plain, lifted = rank_exponent(curves[0]), rank_exponent(curves[-1])

@@ -25,7 +25,7 @@ _DOMAINS = {
 
 def summarise(title: str, varied: str, curves: list[Series]) -> tuple[Table, Plot]:
     rows: list[list[Cell]] = [[c.label, shown(rank_exponent(c)), int(c.x[-1]), c.y[-1]] for c in curves]
-    columns = [varied, "exponent b in rank ~ eps^(-b)", "largest rank", "error there"]
+    columns = [varied, "exponent b in rank ~ eps^(-b)", "largest rank above a floor", "error there"]
     return Table(title, columns, rows), Plot(title, "rank", "relative L2 error", curves)
 
 
