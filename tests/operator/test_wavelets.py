@@ -48,7 +48,7 @@ def test_a_lifted_function_is_a_product_of_k_frame_functions():
     products = np.array(
         [np.prod(three, axis=0) for three in itertools.combinations_with_replacement(unlifted, 3)]
     )
-    lifted = make_frame(2, 200, 3, 3).table(0, torch.from_numpy(t)).numpy().T
+    lifted = make_frame(2, 150, 3, 3).table(0, torch.from_numpy(t)).numpy().T
     assert np.abs(lifted[:, None] - products).max(axis=2).min(axis=1).max() < 1e-9
     assert np.abs(lifted[:, None] - unlifted).max(axis=2).min(axis=1).max() > 0.1
 

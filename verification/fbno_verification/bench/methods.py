@@ -89,12 +89,10 @@ class FiniteElements:
 
 def cheapest_operator(work: Work, eps: float) -> Operator | None:
     for slack in _SLACKS:
+        forms = Operator(slack * eps, specialised=False), Operator(slack * eps)
         try:
-            if (
-                work.error(Operator(slack * eps, specialised=False).solver(work.problem, work.points))
-                <= 0.7 * eps
-            ):
-                return Operator(slack * eps)
+            if all(work.error(form.solver(work.problem, work.points)) <= eps for form in forms):
+                return forms[1]
         except SolveError:
             break
     return None

@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+from fbno_operator import NeuralOperator
 from fbno_operator.inputs import Inputs
 from fbno_problem import Array, SolveError
 
@@ -15,6 +16,11 @@ from .workbench import CONVERGED, Workbench
 _STARTS, _STEPS = 3, 12
 _STRIDES = np.geomspace(1.5, 0.3, _STEPS)  # in standard deviations of the parameters, as a root mean square
 _EVERY = 3  # the search reads every third quadrature point
+
+
+def _converged(choice: Choice) -> NeuralOperator:
+    """With steps to spare, since the search favours members that contract slowly."""
+    return choice.tier.operator(CONVERGED).replace(steps=2 * choice.tier.steps)
 
 
 def _ascend(bench: Workbench, choice: Choice, starts: Array) -> Array:
@@ -65,7 +71,7 @@ def worst_members(bench: Workbench, choices: dict[str, Choice], eps: float) -> l
     judge = Yardstick(problem.domain, truth.quadrature(len(yardstick.points)), truth)
     records = []
     for i, (build, row) in enumerate(searched.items()):
-        operators = choices[build].operator(), choices[build].tier.operator(CONVERGED)
+        operators = choices[build].operator(), _converged(choices[build])
         values, converged = (judge.sample(op.solve_members(found, [i], check=False)) for op in operators)
         error, confirmed = (
             judge.error(values, "L2", slice(i, i + 1), other).worst_absolute for other in (converged, None)

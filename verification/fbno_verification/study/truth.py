@@ -49,14 +49,15 @@ def reference_errors(
     problem: Problem, members: Sequence[int], truth: "Solutions", yardstick: Yardstick, norms: Sequence[str]
 ) -> dict[str, float]:
     """The reference estimates its L2 error. Another solve shows how much larger each other norm of it is."""
-    estimate, differences = float(truth.error_estimate.max()), dict.fromkeys(["L2", *norms], 0.0)
-    # A coarser solve is cheap. But if the coarsest mesh was already the reference's, it takes a finer one.
-    for eps in (float(np.clip(_COARSER * estimate, 1e-4, 0.1)), max(estimate / _FINER, _FINEST)):
+    estimate, worst = float(truth.error_estimate.max()), int(truth.error_estimate.argmax())
+
+    def differences(eps: float) -> dict[str, float]:
+        other = yardstick.sample(solve_alone(problem, [members[worst]], eps))
+        return {name: yardstick.error(other, name, slice(worst, worst + 1)).worst for name in {"L2", *norms}}
+
+    found = differences(float(np.clip(_COARSER * estimate, 1e-4, 0.1)))
+    if found["L2"] <= 3 * estimate:  # the coarsest mesh was already the reference's, so it takes a finer one
         with suppress(AccuracyError):
-            other = yardstick.sample(solve_alone(problem, members[:1], eps))
-            differences = {name: yardstick.error(other, name, slice(1)).worst for name in differences}
-        if differences["L2"] > 3 * estimate:
-            break
-    if differences["L2"] < _FINEST / 100:  # both are exact, up to rounding
-        return {name: max(estimate, differences[name]) for name in norms}
-    return {name: estimate * differences[name] / differences["L2"] for name in norms}
+            found = differences(max(estimate / _FINER, _FINEST))
+            return {name: max(estimate, 2 * found[name]) for name in norms}
+    return {name: estimate * max(found[name] / (found["L2"] or 1), name != "boundary") for name in norms}
