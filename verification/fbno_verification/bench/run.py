@@ -33,6 +33,7 @@ QUICK = ["ball", "torus"]
 BATCH, POINTS = 1024, 1000
 _CHECKED = range(BATCH - 16, BATCH)  # none of the first members, which an operator is built from
 _FINER = 5  # the truth's estimate is this many times below the least eps
+_RESIDUAL = 0.03  # Newton's tolerance is on the residual, which understates the error
 _TIMING_SECONDS = 1.0  # a call is repeated for this long, and its least time is taken
 
 
@@ -86,7 +87,10 @@ def compare(case: str, work: Work, eps: float, threads: int, progress: Progress)
     reference, operator = cheapest_reference(work, eps), cheapest_operator(work, eps)
     settings: dict[str, Setting] = {}
     if reference:
-        settings |= {"reference": reference, "newton": replace(reference, newton=True, tolerance=eps)}
+        settings |= {
+            "reference": reference,
+            "newton": replace(reference, newton=True, tolerance=_RESIDUAL * eps),
+        }
     if operator:
         settings |= {"operator": operator, "operator-general": replace(operator, specialised=False)}
     rows: list[Timing] = []
