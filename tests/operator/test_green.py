@@ -44,7 +44,7 @@ def test_the_convolution_of_a_bump_is_its_closed_form(d, resolution, bound):
     found = green.at(green.convolve(source), geometry.box(torch.from_numpy(points)))[0]
     exact = bump_potential(np.linalg.norm(points, axis=1), 6, d)
     offset = (
-        (found - exact).mean() if d == 2 else 0
+        (found.numpy() - exact).mean() if d == 2 else 0
     )  # in the plane, Phi's constant depends on the unit of length
     assert relative(found - offset, exact) < bound
 

@@ -32,6 +32,8 @@ from .study.workbench import QUADRATURE_POINTS, Workbench
 ALWAYS = ("L2", "Linf", "W1p")  # the verdicts need these
 DEFAULT_MEMBERS, MAX_MEMBERS = 32, 512
 _LEAST_EPS, _MOST_EPS = 1e-9, 1e-2
+# Unless a study is thorough, the other norms stop this factor short of L2, once they have got this far.
+_OTHER_NORMS, _ENOUGH_IN_OTHERS = 100, 1e-4
 _SEARCHED_EPS = 1e-3  # the row whose worst member is sought
 
 Remember = Callable[[str, Callable[[], Claim]], Claim]
@@ -122,15 +124,17 @@ def verify(
 
 def _tabulate(bench: Workbench, norms: Sequence[str], targets: Sequence[float], thorough: bool) -> Evidence:
     judge, choices, rows = Judge(bench), {}, []
+    least = targets[-1] if thorough else max(targets[-1], min(_OTHER_NORMS * targets[-1], _ENOUGH_IN_OTHERS))
+    fewer = half_decades(least)
     for build in bench.tiers:
         for norm in norms:
-            choices[build, norm] = choose(bench, build, norm, targets)
+            own = targets if norm == "L2" else fewer
+            choices[build, norm] = choose(bench, build, norm, own)
             rows += [
-                judge.row(choice, norm, eps)
-                for choice, eps in zip(choices[build, norm], targets, strict=True)
+                judge.row(choice, norm, eps) for choice, eps in zip(choices[build, norm], own, strict=True)
             ]
         bench.progress(f"{build}: Y and Z along paths")
-        rows += path_rows(bench, judge, list(dict.fromkeys(choices[build, "W1p"])), targets)
+        rows += path_rows(bench, judge, list(dict.fromkeys(choices[build, "W1p"])), fewer)
     met = assumptions(bench.problem, bench.problem.parameters(bench.members), bench.contraction)
     return Evidence(bench, judge, choices, rows, met, thorough)
 

@@ -18,10 +18,9 @@ def rank(evidence: Evidence) -> Claim:
             finest["adapted"],
             *(c for c in evidence.choices["adapted", "L2"] if c.tier in cheaper),
         ][-1]
+    norms = evidence.norms if evidence.thorough else ["L2"]
     curves = {
-        build: rank_curves(
-            choice.tier, choice.tier.chains[choice.network.chain or 0](), evidence.norms, build
-        )
+        build: rank_curves(choice.tier, choice.tier.chains[choice.network.chain or 0](), norms, build)
         for build, choice in finest.items()
     }
     exponents = {

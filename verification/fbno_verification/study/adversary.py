@@ -9,11 +9,11 @@ from fbno_problem import Array, SolveError
 
 from ..norms import Yardstick
 from ..records import WorstMember
-from .search import Choice
+from .search import SEPARATION, Choice
 from .truth import solve_alone
 from .workbench import CONVERGED, Workbench
 
-_STARTS, _STEPS = 3, 12
+_STARTS, _STEPS = 3, 8
 _STRIDES = np.geomspace(1.5, 0.3, _STEPS)  # in standard deviations of the parameters, as a root mean square
 _EVERY = 3  # the search reads every third quadrature point
 
@@ -64,7 +64,7 @@ def worst_members(bench: Workbench, choices: dict[str, Choice], eps: float) -> l
 
     found = problem.with_members(np.array([*searched.values()]))
     try:
-        truth = solve_alone(found, range(found.size), eps / 30)
+        truth = solve_alone(found, range(found.size), eps / SEPARATION)
     except SolveError as failure:
         bench.progress(f"the worst member is left out, since the reference cannot confirm it: {failure}")
         return []
