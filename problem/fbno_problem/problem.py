@@ -3,7 +3,8 @@
 import json
 from collections.abc import Iterable, Mapping
 from functools import cached_property
-from typing import Annotated, Self
+from pathlib import Path
+from typing import Annotated, Any, Self
 
 import numpy as np
 from pydantic import BeforeValidator, SerializeAsAny, model_validator
@@ -156,6 +157,13 @@ class Problem(Model):
     def text(self) -> str:
         """Canonical JSON: files that differ only in layout, comments or order give the same text."""
         return json.dumps(self.model_dump(mode="json", exclude_none=True), sort_keys=True)
+
+    def for_report(self) -> dict[str, Any]:
+        """The tables as JSON values. A report is shared, so a solid's folder is left out."""
+        tables: dict[str, Any] = json.loads(self.text)
+        if "path" in tables["domain"]:
+            tables["domain"]["path"] = Path(tables["domain"]["path"]).name
+        return tables
 
     @staticmethod
     def from_text(text: str) -> "Problem":

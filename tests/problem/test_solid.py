@@ -101,3 +101,7 @@ def test_bad_files_are_refused_with_the_cause(tmp_path, capfd):
         with pytest.raises(InputError, match=cause):
             Solid(path=str(path))
     assert not capfd.readouterr().out
+
+
+def test_a_report_names_the_file_and_not_its_folder(solid):
+    assert Problem(domain=solid, equation={}).for_report()["domain"]["path"] == solid.path.rpartition("/")[2]

@@ -160,7 +160,7 @@ def _record(result: Score, spec: str, problem: Problem) -> dict[str, Any]:
     }
     record = {
         "operator": spec,
-        "problem": json.loads(problem.text),
+        "problem": problem.for_report(),
         "members": result.members,
         "reference_error": result.reference_error,
         "rows": rows,

@@ -1,6 +1,5 @@
 """One study from start to end: ground truth, rate tables, checks, verdicts and the report."""
 
-import json
 import os
 import platform
 import time
@@ -13,7 +12,7 @@ from typing import Any
 
 import torch
 
-from fbno_problem import InputError, Problem, Progress, Solid
+from fbno_problem import InputError, Problem, Progress
 
 from .batch import world
 from .claims import CLAIMS, SLOW_CLAIMS, Evidence
@@ -107,7 +106,7 @@ def verify(
             for c in claims
         ]
     study = Study(
-        problem=_tables(problem),
+        problem=problem.for_report(),
         claims=claims,
         checks=found,
         rows=evidence.rows,
@@ -137,13 +136,6 @@ def _tabulate(bench: Workbench, norms: Sequence[str], targets: Sequence[float], 
         rows += path_rows(bench, judge, list(dict.fromkeys(choices[build, "W1p"])), fewer)
     met = assumptions(bench.problem, bench.problem.parameters(bench.members), bench.contraction)
     return Evidence(bench, judge, choices, rows, met, thorough)
-
-
-def _tables(problem: Problem) -> dict[str, Any]:
-    tables: dict[str, Any] = json.loads(problem.text)
-    if isinstance(problem.domain, Solid):  # a report is shared, and the folder is the user's own business
-        tables["domain"]["path"] = Path(problem.domain.path).name
-    return tables
 
 
 def _circumstances(

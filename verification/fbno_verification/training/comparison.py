@@ -1,6 +1,5 @@
 """Constructed, trained and FNO: the same examples, the same CPU time, and the same bench."""
 
-import json
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -136,7 +135,7 @@ def _compare(
         ratios={row.name: {key: getattr(peer, key) / getattr(row, key) for key in figures} for row in ours},
         fno_by_members=[*fewer, peer],
         setup={
-            "problem": json.loads(problem.text),
+            "problem": problem.for_report(),
             "budget_seconds": seconds,
             "seed": random.seed,
             "rank": random.rank,
