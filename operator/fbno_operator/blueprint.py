@@ -123,7 +123,7 @@ class Blueprint:
         """For no polynomial block and then for each even degree, the operators by the rank of Psi."""
         green, ladder = self.rung.green, self._ladder
         split = green.volume.split
-        highest = -1 if split is None else split.sources.shape[0] - 1
+        highest = -1 if split is None else split.degree
 
         def chain(degree: int) -> Chain:
             block = None if degree < 0 else make_split(ladder.geometry, green.grid, degree, ladder.tolerance)

@@ -13,14 +13,18 @@ import torch
 from torch import Tensor
 
 from .box import Geometry
-from .green import Field, Green, Volume
-from .picard import Linear
+from .dense import Linear
+from .green import Green, Volume
+from .picard import Picard
 from .reaction import Pointwise
 from .stored import Stored, tensor
+from .tensor_basis import FEW
 
 # The finer step has an error too, which this factor covers if it is under half of the coarse one.
 SAFETY = 2.0
 _SAMPLES, _PROBES, _BOUNDARY_PROBES = 1500, 32_768, 8192
+_PROBES_AT_ONCE = 2048  # so that their arrays stay in cache
+_SINGLE = 3 * torch.finfo(torch.float32).eps
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,8 @@ class Estimate:
     boundary: Tensor
     misfits: Tensor
     """The square of `boundary`, as a term for each of the harmonics' checks."""
+    u: Tensor
+    """What was checked, at the nodes."""
 
     @property
     def total(self) -> Tensor:
@@ -61,49 +67,62 @@ class Checker(Stored):
     def boundary_points(self, green: Green) -> list[Tensor]:
         return [green.harmonics.points, green.harmonics.checks, self.boundary_probes]
 
-    def estimate(self, green: Green, apply: Linear, field: Field, data: Samples, damping: float) -> Estimate:
-        """The error of `field`, which came from `green`. `apply` is `green`, perhaps as a dense matrix."""
-        harmonics = green.harmonics
-        fine = green.derived(
-            self, lambda: Green(volume=self.volume, harmonics=harmonics, modes=None, wavelets=None)
-        )
+    def estimate(
+        self, green: Green, picard: Picard, source: Tensor, w_g: Tensor, data: Samples, members: float = 0
+    ) -> Estimate:
+        """The error of w_g + G source, which came from `green` by `picard`. `members` are checked in all."""
+        harmonics, members = green.harmonics, max(members, len(source))
+        fine = green.derived(self, lambda: green.replace(volume=self.volume, modes=None, wavelets=None))
         coarse_part, fine_part, probe_part = _parts(self.source_points(green))
-        g_fitted, g_checked, g_probed = (data.g[:, part] for part in _parts(self.boundary_points(green)))
+        _, g_checked, g_probed = (data.g[:, part] for part in _parts(self.boundary_points(green)))
+        w_fine, w_checked, w_probed = (
+            harmonics.poles.onto(points, members, fine)(w_g)
+            for points in (fine.grid.nodes, harmonics.checks, self.boundary_probes)
+        )
 
-        w_g = fine.extend(g_fitted)
-        source = data.alpha(fine_part)(green.on(field, fine.grid)) - data.f0[:, fine_part]
-        better = fine.field(source).plus(w_g)
-        u, sampled = green.on(field, green.grid), green.at(field, self.samples)
-        defect = fine.on(better, green.grid) - u
-        feedback = _feedback(apply, data.alpha(coarse_part), u, defect, damping)
-        errors = fine.at(better, self.samples) - sampled + green.at(green.field(feedback), self.samples)
+        # The finer step has the same w_g, which so drops out of each difference.
+        potential = picard.green(source)
+        u = picard.w_g + potential
+        finer = (
+            data.alpha(fine_part)(w_fine + green.onto([fine.grid], members, green)(source))
+            - data.f0[:, fine_part]
+        )
+        better = fine.onto([green.grid, self.samples, harmonics.checks], members, fine)(finer)
+        at_nodes, at_samples, at_checks = better.split(
+            [u.shape[1], len(self.samples), len(harmonics.checks)], dim=1
+        )
+        feedback = _feedback(picard.green, data.alpha(coarse_part), u, at_nodes - potential, picard.damping)
+        errors = at_samples - green.onto([self.samples], members, green)(source - feedback)
 
         level = u.mean(dim=1, keepdim=True)
-        seen, probed = (
-            data.alpha(p)(level.expand_as(data.f0[:, p])) - data.f0[:, p] for p in (fine_part, probe_part)
-        )
+        seen, probed = (data.alpha(part)(level) - data.f0[:, part] for part in (fine_part, probe_part))
         interior = SAFETY * _rms(errors) + self._missed_source(fine, seen, probed)
 
-        norm = _rms(sampled).clamp(min=torch.finfo(u.dtype).tiny)  # zero data have the solution zero, exactly
-        misfits = (
-            (fine.at(better, harmonics.checks) - g_checked) / norm[:, None]
-        ).square() * harmonics.check_weights
-        missed = _excess(
-            fine.at(w_g, self.boundary_probes) - g_probed, fine.at(w_g, harmonics.checks) - g_checked
-        )
+        # Zero data have the solution zero, exactly.
+        norm = _rms(u[:, : green.grid.inner]).clamp(min=torch.finfo(u.dtype).tiny)
+        misfits = ((at_checks + w_checked - g_checked) / norm[:, None]).square() * harmonics.check_weights
+        missed = _excess(w_probed - g_probed, _largest(w_checked - g_checked))
         misfits = misfits + (missed / norm)[:, None].square() / misfits.shape[1]
-        return Estimate(interior / norm, misfits.sum(dim=1).sqrt(), misfits)
+        return Estimate(interior / norm, misfits.sum(dim=1).sqrt(), misfits, u)
 
     def _missed_source(self, fine: Green, seen: Tensor, probed: Tensor) -> Tensor:
         """The potential of what the probes find of the source and no node does, as if spread evenly."""
-        split, grid = self.volume.split, self.volume.grid
+        split = self.volume.split
         assert split is not None
-        coefficients = split.polynomial(seen)
-        mass = _excess(
-            probed - split.sources(coefficients, self.probes), seen - split.sources(coefficients, grid.nodes)
-        )
-        exit_time: Tensor = self.derived("exit time", lambda: fine(seen.new_ones(1, len(grid.nodes))).max())
-        return mass * exit_time
+        coefficients, many = split.polynomial(seen), len(seen) > FEW
+        fitted = _largest(seen - split.sources.on_nodes(coefficients, fine.grid))
+
+        def tabulate() -> list[Linear]:
+            single = split.sources.replace(series=split.sources.series.float())
+            return [single.at(block, many=many) for block in self.probes.float().split(_PROBES_AT_ONCE)]
+
+        # Single precision hides only what is both narrower than a cell and a millionth of the source.
+        scale = coefficients.abs().sum(dim=1, keepdim=True).clamp(min=torch.finfo(seen.dtype).tiny)
+        scaled, allowed = (coefficients / scale).float(), fitted + _SINGLE * scale
+        blocks = zip(self.derived(many, tabulate), probed.split(_PROBES_AT_ONCE, dim=1), strict=True)
+        masses = [_excess(torch.addcmul(found, at(scaled), scale, value=-1), allowed) for at, found in blocks]
+        exit_time: Tensor = self.derived("exit time", lambda: fine(torch.ones_like(seen[:1])).max())
+        return torch.stack(masses).mean(dim=0) * exit_time
 
 
 def _parts(point_sets: list[Tensor]) -> list[slice]:
@@ -111,15 +130,19 @@ def _parts(point_sets: list[Tensor]) -> list[slice]:
     return list(map(slice, ends, ends[1:]))
 
 
+def _largest(values: Tensor) -> Tensor:
+    return values.abs().amax(dim=1, keepdim=True)
+
+
 def _rms(values: Tensor) -> Tensor:
     """Scaled first, since in single precision the squares of small values vanish."""
-    largest = values.abs().amax(dim=1, keepdim=True).clamp(min=torch.finfo(values.dtype).tiny)
+    largest = _largest(values).clamp(min=torch.finfo(values.dtype).tiny)
     return largest[:, 0] * (values / largest).square().mean(dim=1).sqrt()
 
 
-def _excess(probed: Tensor, seen: Tensor) -> Tensor:
+def _excess(misfits: Tensor, seen: Tensor) -> Tensor:
     """The mean by which misfits at the probes exceed twice the largest that the fit itself saw."""
-    return (probed.abs() - 2 * seen.abs().amax(dim=1, keepdim=True)).relu().mean(dim=1)
+    return misfits.abs_().sub_(2 * seen).relu_().mean(dim=1)
 
 
 def _feedback(green: Linear, alpha: Pointwise, u: Tensor, defect: Tensor, damping: float) -> Tensor:

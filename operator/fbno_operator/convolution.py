@@ -16,7 +16,15 @@ from fbno_problem import Array
 from .box import Geometry
 from .grid import Grid, ticks
 from .stored import Stored, tensor
-from .tensor_basis import BLOCK, TensorBasis, along_first_axes, along_last_axes, interpolate, tensor_basis
+from .tensor_basis import (
+    BLOCK,
+    Derivative,
+    TensorBasis,
+    along_first_axes,
+    along_last_axes,
+    interpolate,
+    tensor_basis,
+)
 
 
 class Convolution(Stored):
@@ -29,15 +37,39 @@ class Convolution(Stored):
     """For each axis, from Fourier modes to the far fewer factors that span them on the box."""
     basis: TensorBasis
 
-    def forward(self, source: Tensor, grid: Grid) -> Tensor:
+    def _transforms(self, grid: Grid) -> tuple[list[Tensor], list[Tensor]]:
         sizes = list(zip(grid.shape, self.symbol.shape, self.basis.shape, strict=True))
-        analysis = [matrix[:p, :n] for matrix, (n, p, _) in zip(self.analysis, sizes, strict=True)]
-        synthesis = [matrix[:m, :p] for matrix, (_, p, m) in zip(self.synthesis, sizes, strict=True)]
+        return (
+            [matrix[:p, :n] for matrix, (n, p, _) in zip(self.analysis, sizes, strict=True)],
+            [matrix[:m, :p] for matrix, (_, p, m) in zip(self.synthesis, sizes, strict=True)],
+        )
+
+    def forward(self, source: Tensor, grid: Grid) -> Tensor:
+        analysis, synthesis = self._transforms(grid)
         blocks = source.split(max(BLOCK // 4 // self.symbol.numel(), 1))
         spectra = (
             along_first_axes(grid.scatter(block), analysis) * self.symbol.flatten() for block in blocks
         )
         return torch.cat([along_last_axes(spectrum, synthesis).T for spectrum in spectra])
+
+    def matrix(self, grid: Grid, points: Tensor, derivative: Derivative = ()) -> Tensor:
+        """The potential of each inner node's unit source at each point, shape (inner, points).
+
+        It goes from the points to the nodes, since a point's spectrum is a product of one vector for each axis.
+        """
+        # A cosine and its sine share their entry of the symbol, so they are summed first.
+        symbol = self.symbol[(slice(None, None, 2),) * len(grid.shape)].contiguous()
+
+        def columns(block: Tensor) -> Tensor:
+            sums = symbol[None]
+            for axis, (analysis, synthesis) in enumerate(zip(*self._transforms(grid), strict=True)):
+                modes = self.basis.table(axis, block[:, axis], derivative.count(axis)) @ synthesis
+                waves = modes[:, :, None] * analysis
+                waves = waves[:, ::2] + torch.nn.functional.pad(waves[:, 1::2], (0, 0, 1, 0))
+                sums = sums.reshape(len(sums), symbol.shape[axis], -1).mT @ waves
+            return sums.flatten(1).index_select(1, grid.index)
+
+        return torch.cat([columns(block) for block in points.split(max(BLOCK // 2 // symbol.numel(), 1))]).T
 
 
 def fundamental_solution(distance: float, dimension: int) -> float:

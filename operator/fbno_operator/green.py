@@ -1,6 +1,7 @@
 """The Green operator G = Phi + Psi, and S_gamma, for sources sampled at a grid's nodes."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -9,13 +10,14 @@ from torch import Tensor
 
 from .box import Geometry
 from .convolution import Convolution, make_convolution
+from .dense import Linear, kept, repaid
 from .grid import Grid, make_grid
 from .harmonic import Harmonics
 from .split import Split, make_split
 from .stored import Stored
 from .tensor_basis import BLOCK, Derivative, TensorBasis
 
-DENSE_NODES = 6000  # up to here one matrix product beats the transforms, and the matrix is under 300 MB
+_POINTS_AT_ONCE = 512
 _CACHED_ENTRIES = 10**8  # of the poles' values at the nodes; beyond this they are computed at each use
 
 
@@ -27,10 +29,9 @@ class Field(NamedTuple):
     wavelets: Tensor | None = None
     harmonic: Tensor | None = None
 
-    def plus(self, other: "Field") -> "Field":
-        return Field(
-            *(b if a is None else a if b is None else a + b for a, b in zip(self, other, strict=True))
-        )
+    def plus(self, strengths: Tensor) -> "Field":
+        """With a harmonic function added."""
+        return self._replace(harmonic=strengths if self.harmonic is None else self.harmonic + strengths)
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Field":
         return Field(*(None if part is None else function(part) for part in self))
@@ -48,6 +49,19 @@ class Volume(Stored):
             return Field(self.convolution(source, self.grid))
         polynomial, rest = self.split(source, self.grid)
         return Field(self.convolution(rest, self.grid), polynomial)
+
+    def matrix(self, points: Tensor, derivative: Derivative = (), polynomial: bool = True) -> Tensor:
+        """That solution for each node's unit source, shape (nodes, points); or only its convolved part."""
+        grid, split = self.grid, self.split
+        whole = self.convolution.matrix(grid, points, derivative)
+        matrix = grid.with_rim(whole)
+        if split is None:
+            return matrix
+        fitted = split.derived(grid, lambda: split.sources.on_grid(split.orthogonal, grid))
+        change = -(fitted @ whole)
+        if polynomial:
+            change.addmm_(split.lift, split.potentials.matrix(points, derivative).T)
+        return matrix.index_add_(0, split.rows, split.fit @ change)
 
 
 def make_volume(geometry: Geometry, resolution: int, degree: int | None, tolerance: float) -> Volume:
@@ -84,9 +98,9 @@ class Green(Stored):
     def grid(self) -> Grid:
         return self.volume.grid
 
-    def extend(self, g: Tensor) -> Field:
-        """S_gamma(g), from values at the harmonics' points."""
-        return Field(harmonic=self.harmonics.strengths(g @ self.harmonics.analysis))
+    def extend(self, g: Tensor) -> Tensor:
+        """The poles' strengths in S_gamma(g), from values at the harmonics' points."""
+        return self.harmonics.strengths(g @ self.harmonics.analysis)
 
     def convolve(self, source: Tensor) -> Field:
         """Phi * source."""
@@ -96,8 +110,8 @@ class Green(Stored):
         """G source."""
         particular: Field = self.volume(source)
         if self.wavelets is not None:
-            return particular.plus(Field(wavelets=self.wavelets(source, self.grid)))
-        return particular.plus(Field(harmonic=self._cancel(particular)))
+            return particular._replace(wavelets=self.wavelets(source, self.grid))
+        return particular.plus(self._cancel(particular))
 
     def psi(self, source: Tensor) -> Tensor:
         """The poles' strengths in Psi source."""
@@ -109,25 +123,61 @@ class Green(Stored):
             basis.derived(harmonics, partial(basis.at, harmonics.points))(part) @ harmonics.analysis
             for basis, part in self.tensor_parts(particular)
         )
-        if self.modes is not None:
-            potential = potential @ self.modes.T @ self.modes
-        return -harmonics.strengths(sum(polynomial, potential))
+        return -harmonics.strengths(sum(polynomial, self._cut(potential)))
 
     def forward(self, source: Tensor) -> Tensor:
-        """G source at the nodes. Only a polynomial fit reads the rim, so without one it is zero there."""
-        blocks = source.split(max(4 * BLOCK // self.volume.convolution.basis.size, 1))
-        with_rim = self.volume.split is not None
-        return torch.cat([self.on(self.field(block), self.grid, with_rim) for block in blocks])
+        """G source at the nodes."""
+        return self._sampled(source, [self.grid])
 
-    def for_uses(self, count: int) -> Callable[[Tensor], Tensor]:
-        """This operator, as one dense matrix if applying it to `count` sources repays forming that."""
-        nodes = self.grid.nodes
-        if not len(nodes) <= min(2 * count, DENSE_NODES):
-            return self
-        matrix = self.derived(
-            "dense", lambda: self(torch.eye(len(nodes), dtype=nodes.dtype, device=nodes.device))
+    def _sampled(self, source: Tensor, targets: Sequence[Grid | Tensor]) -> Tensor:
+        """A field is far larger than its source, so few are held at a time."""
+        fields = map(self.field, source.split(max(4 * BLOCK // self.volume.convolution.basis.size, 1)))
+
+        def values(field: Field, target: Grid | Tensor) -> Tensor:
+            if isinstance(target, Grid):
+                return self.on(field, target)
+            return self.at(field, target)
+
+        return torch.cat(
+            [torch.cat([values(field, target) for target in targets], dim=1) for field in fields]
         )
-        return lambda source: source @ matrix
+
+    def onto(self, targets: Sequence[Grid | Tensor], uses: float, owner: Stored) -> Linear:
+        """From a source to G source at some grids' nodes and other points, side by side, for `uses` sources
+        in all. `owner` keeps any matrix."""
+        points = [target.nodes if isinstance(target, Grid) else target for target in targets]
+        if repaid(len(self.grid.nodes), sum(map(len, points)), uses):
+            return kept(owner, (self, *targets), lambda: self.matrix(torch.cat(points)))
+        return partial(self._sampled, targets=targets)
+
+    def for_uses(self, count: float) -> Linear:
+        """This operator, for `count` sources in all."""
+        return self.onto([self.grid], count, self)
+
+    def matrix(self, points: Tensor, derivative: Derivative = ()) -> Tensor:
+        """G of each node's unit source at each point, shape (nodes, points)."""
+        psi, wavelets = self.derived("psi", self._psi_matrix), self.wavelets
+
+        def columns(block: Tensor) -> Tensor:
+            frame = self.harmonics if wavelets is None else wavelets.frame
+            return self.volume.matrix(block, derivative).addmm_(psi, frame.matrix(block, derivative).T)
+
+        return torch.cat([columns(block) for block in points.split(_POINTS_AT_ONCE)], dim=1)
+
+    def _psi_matrix(self) -> Tensor:
+        """From the nodes to the coefficients in Psi's frame."""
+        grid, harmonics, wavelets = self.grid, self.harmonics, self.wavelets
+        if wavelets is not None:
+            moments = wavelets.frame.matrix(grid.nodes[: grid.inner]) / math.prod(grid.shape)
+            return grid.with_rim(moments @ wavelets.coefficients.T)
+        trace = self.volume.matrix(harmonics.points) @ harmonics.analysis
+        if self.modes is None:
+            return -trace
+        convolved = self.volume.matrix(harmonics.points, polynomial=False) @ harmonics.analysis
+        return convolved - self._cut(convolved) - trace
+
+    def _cut(self, coefficients: Tensor) -> Tensor:
+        return coefficients if self.modes is None else coefficients @ self.modes.T @ self.modes
 
     def tensor_parts(self, field: Field) -> list[tuple[TensorBasis, Tensor]]:
         split, wavelets = self.volume.split, self.wavelets
@@ -148,19 +198,18 @@ class Green(Stored):
         total: Tensor = sum(terms[1:], terms[0])
         return total
 
-    def on(self, field: Field, grid: Grid, with_rim: bool = True) -> Tensor:
+    def on_nodes(self, strengths: Tensor) -> Tensor:
+        """A harmonic function at this grid's nodes."""
+        return self.on(Field(harmonic=strengths), self.grid)
+
+    def on(self, field: Field, grid: Grid) -> Tensor:
         """A field at all the nodes of a grid, this one or another."""
-        count, terms = len(grid.nodes) if with_rim else grid.inner, []
-        for basis, part in self.tensor_parts(field):
-            rim = [basis.derived(grid, partial(basis.at, grid.nodes[grid.inner :]))(part)] if with_rim else []
-            terms.append(torch.cat([basis.on_grid(part, grid), *rim], dim=1))
+        terms = [basis.on_nodes(part, grid) for basis, part in self.tensor_parts(field)]
         if field.harmonic is not None:
             poles = self.harmonics.poles
             if grid is self.grid and len(grid.nodes) * poles.size <= _CACHED_ENTRIES:
-                terms.append(
-                    field.harmonic @ poles.derived(grid, partial(poles.matrix, grid.nodes))[:count].T
-                )
+                terms.append(field.harmonic @ poles.derived(grid, partial(poles.matrix, grid.nodes)).T)
             else:
-                terms.append(poles(field.harmonic, grid.nodes[:count]))
-        total = sum(terms[1:], terms[0])
-        return torch.nn.functional.pad(total, (0, len(grid.nodes) - count))
+                terms.append(poles(field.harmonic, grid.nodes))
+        total: Tensor = sum(terms[1:], terms[0])
+        return total

@@ -26,6 +26,10 @@ class Grid(Stored):
     def ticks(self, axis: int) -> Tensor:
         return self.nodes.new_tensor(ticks(self.shape[axis]))
 
+    def with_rim(self, matrix: Tensor) -> Tensor:
+        """A row for each inner node, followed by zeros for the rim."""
+        return torch.cat([matrix, matrix.new_zeros(len(self.nodes) - self.inner, matrix.shape[1])])
+
     def scatter(self, values: Tensor) -> Tensor:
         """Values at the nodes, (batch, n), as (box, batch) with zeros outside the domain."""
         box = values.new_zeros(int(np.prod(self.shape)), len(values))

@@ -15,6 +15,7 @@ from torch import Tensor
 from fbno_problem import Array, Surface
 
 from .box import Geometry
+from .dense import Linear, kept, repaid
 from .grid import thin
 from .stored import Stored, tensor
 from .tensor_basis import BLOCK, Derivative
@@ -54,11 +55,11 @@ class Poles(Stored):
     def _blocks(self, points: Tensor) -> tuple[Tensor, ...]:
         return torch.split(points, max(BLOCK // 8 // self.size, 64))
 
-    def matrix(self, points: Tensor) -> Tensor:
+    def matrix(self, points: Tensor, derivative: Derivative = ()) -> Tensor:
         """Every function at every point, shape (points, size)."""
-        values = points.new_ones(len(points), self.size)
+        values = points.new_full((len(points), self.size), float(not derivative))
         for rows, block in zip(self._blocks(values), self._blocks(points), strict=True):
-            rows[:, 1:] = self._kernel(block, ())
+            rows[:, 1:] = self._kernel(block, derivative)
         return values
 
     def forward(self, strengths: Tensor, points: Tensor, derivative: Derivative = ()) -> Tensor:
@@ -66,6 +67,12 @@ class Poles(Stored):
             [strengths[:, 1:] @ self._kernel(b, derivative).T for b in self._blocks(points)], dim=1
         )
         return values if derivative else values + strengths[:, :1]
+
+    def onto(self, points: Tensor, uses: float, owner: Stored) -> Linear:
+        """From strengths to values at these points, for `uses` rows in all. `owner` keeps any matrix."""
+        if repaid(self.size, len(points), uses):
+            return kept(owner, (self, points), lambda: self.matrix(points).T)
+        return lambda strengths: self(strengths, points)
 
 
 class Harmonics(Stored):
@@ -86,6 +93,12 @@ class Harmonics(Stored):
     def strengths(self, coefficients: Tensor) -> Tensor:
         strengths: Tensor = torch.linalg.solve_triangular(self.triangle, coefficients.T, upper=True).T
         return strengths
+
+    def matrix(self, points: Tensor, derivative: Derivative = ()) -> Tensor:
+        """Every orthonormal function at every point, shape (points, size)."""
+        poles = self.poles.matrix(points, derivative)
+        values: Tensor = torch.linalg.solve_triangular(self.triangle, poles, upper=True, left=False)
+        return values
 
     def smoothest_first(self) -> Tensor:
         """Rows of coefficients, ordered as the spherical harmonics are by degree."""

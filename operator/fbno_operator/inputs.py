@@ -17,6 +17,7 @@ Parameters = Mapping[str, Tensor | Array | Sequence[float] | float]
 """For each symbol in an expression, its value for each member."""
 
 _MISFIT = 0.02  # the most that the coarsest boundary fit leaves, relatively
+_CACHED = 2**18  # values in a block of members
 
 
 def _extremum(pairwise: Callable[[Tensor, Tensor], Tensor]) -> Callable[[Any, Any], Tensor]:
@@ -52,15 +53,26 @@ def translate(expression: Expression, points: Tensor, symbols: Mapping[str, Tens
     return value if isinstance(value, Tensor) else points.new_tensor(value)
 
 
+def _in_blocks(expression: Expression, points: Tensor, parameters: Mapping[str, Tensor]) -> Tensor:
+    """A few members at a time, so that the temporaries stay in cache."""
+    used = [name for name in parameters if name in expression.symbols]
+    if not used:
+        return translate(expression, points, {})
+    points = points.T.contiguous().T  # once, and not for each block
+    columns = torch.broadcast_tensors(*(parameters[name] for name in used))
+    blocks = zip(*(column.split(max(_CACHED // len(points), 1)) for column in columns), strict=True)
+    return torch.cat([translate(expression, points, dict(zip(used, block, strict=True))) for block in blocks])
+
+
 def _sample_expression(expression: Expression, points: Tensor, parameters: Mapping[str, Tensor]) -> Tensor:
     pairs, rest = separate(expression, parameters)
     if len(pairs) < 2 or not parameters:
-        return translate(expression, points, parameters)
+        return _in_blocks(expression, points, parameters)
     weights = torch.broadcast_tensors(
         points.new_ones(1, 1), *(translate(w, points, parameters) for w, _ in pairs)
     )
     shapes = [translate(shape, points, {}).expand(len(points)) for _, shape in pairs]
-    return torch.cat(weights[1:], dim=1) @ torch.stack(shapes) + translate(rest, points, parameters)
+    return torch.cat(weights[1:], dim=1) @ torch.stack(shapes) + _in_blocks(rest, points, parameters)
 
 
 class Inputs:

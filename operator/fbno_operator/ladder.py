@@ -2,10 +2,10 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cache
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from fbno_problem import Problem, Progress, SolveError
 
@@ -23,8 +23,11 @@ from .split import term_count
 # Each about 5/4 of the last, so that its error is at most two thirds even for data with a kink.
 _RESOLUTIONS = (6, 8, 10, 12, 14, 18, 22, 28, 36, 46, 58, 72, 90, 114, 144, 180, 226, 284, 356, 446, 560)
 # Limits that keep a build within about two minutes and 8 GB.
-_MAX_PADDED, _MAX_TERMS, _MAX_POLES = 2.5e7, 1300, 4500
-_MAX_DEGREE = {2: 24, 3: 16, 4: 10, 5: 7}  # beyond these, the box's corners spoil the conditioning
+_MAX_PADDED, _MAX_TERMS, _MAX_POLES = 2.5e7, 2400, 4500
+_CHEAP_DEGREE = {2: 24, 3: 16, 4: 10, 5: 7}  # of the polynomial that is split off: about a thousand terms
+_DEGREE_STEP, _COSTLY_DEGREES = 4, 6
+# A source that jumps by 1 at the boundary errs by up to a tenth of a squared cell, and may take a third of the target.
+_JUMP_ERROR = 0.3
 _FIRST_POLES = {2: 24, 3: 100, 4: 250, 5: 400}
 _GRIDS_TO_TRY = 3  # a coarse grid can move a fold past the data, so divergence is believed only on a third
 _FUTILE = 12  # if this many times the poles have not halved the misfit, more will not either
@@ -65,7 +68,10 @@ class Ladder:
         resolutions = [r for r in _RESOLUTIONS[problem.dimension <= 3 :] if self._affordable(r)]
         # The finest grid only ever checks the one before it.
         self.resolutions = resolutions[: max(sum(self._nodes(r) <= max_nodes for r in resolutions), 1) + 1]
-        self._checker = cache(lambda level: make_checker(self.geometry, self._volume(level, True)))
+        self._checkers: dict[int, Checker] = {}  # the latest, by the level that it checks
+        # The rest of the source is convolved anyway, so a loose target seldom needs a close fit.
+        self._least_degree = min(4 - round(1.5 * math.log10(target)), _CHEAP_DEGREE[problem.dimension])
+        self._rest = math.inf
         if len(self.resolutions) < 2:
             raise SolveError(
                 "where gamma is the identity the domain is too thin for the operator's grid: its box has the "
@@ -80,24 +86,38 @@ class Ladder:
         padded = math.prod(padded_shape(self.geometry, grid_shape(self.geometry, resolution)))
         return self._nodes(resolution) >= 20 and padded <= _MAX_PADDED
 
-    def _volume(self, level: int, split: bool) -> Volume:
+    def _volume(self, level: int, degree: int | None) -> Volume:
+        """With a polynomial of that degree, or as near to it as the grid can fit."""
         resolution, d = self.resolutions[level], self.problem.dimension
-        room = min(0.75 * self._nodes(resolution), _MAX_TERMS)
-        # A grid with fewer planes than the degree cannot tell a polynomial from zero. And the rest of the
-        # source is convolved anyway, so a loose target needs no close fit.
-        highest = min(
-            *grid_shape(self.geometry, resolution), _MAX_DEGREE[d], 4 - round(1.5 * math.log10(self.target))
-        )
-        degree = max(m for m in range(highest + 1) if term_count(m, d) <= room)
-        return make_volume(self.geometry, resolution, degree if split else None, self.tolerance)
+        if degree is not None:
+            room = min(0.75 * self._nodes(resolution), _MAX_TERMS)
+            highest = min(degree, max(grid_shape(self.geometry, resolution)))
+            degree = max(m for m in range(highest + 1) if term_count(m, d) <= room)
+        return make_volume(self.geometry, resolution, degree, self.tolerance)
+
+    def _next_degree(self, green: Green, source: Tensor, u: Tensor) -> int:
+        """Higher, if what the polynomial leaves of the source at the boundary is what limits the accuracy."""
+        split, grid = green.volume.split, green.grid
+        if split is None:
+            return self._least_degree
+        rest = (source - split.sources.on_nodes(split.polynomial(source), grid))[:, grid.inner :]
+        cell = (2 * self.geometry.widths / grid.shape).max() ** 2 * self.geometry.box.scale
+        squares = rest.square().mean(dim=1) / u.square().mean(dim=1)
+        before, self._rest = self._rest, squares.nan_to_num(0).max().sqrt().item()
+        # High degrees take seconds, and do nothing for data with a kink.
+        cheap = _CHEAP_DEGREE[self.problem.dimension]
+        highest = cheap + _COSTLY_DEGREES if self._rest < before / 3 else max(cheap, split.degree)
+        step = _DEGREE_STEP if _JUMP_ERROR * cell * self._rest > self.target else 0
+        return min(max(split.degree + step, self._least_degree), highest)
 
     def climb(self) -> Rung:
         """The first rung that meets the target, or else the best, with its obstacle."""
         level, failures, best, halved = 0, 0, None, (0, math.inf)
+        first_degree = self._least_degree if self.split else None
         placement = Placement(
             self.geometry, Spacing.even(self.geometry, _FIRST_POLES[self.problem.dimension])
         )
-        harmonics, volume = placement.harmonics(self.tolerance), self._volume(0, self.split)
+        harmonics, volume = placement.harmonics(self.tolerance), self._volume(0, first_degree)
         while True:
             green = Green(volume=volume, harmonics=harmonics, modes=None, wavelets=None)
             rung = self._try(green, level, best)
@@ -133,8 +153,8 @@ class Ladder:
                 if wants_boundary and not finer_boundary and not (finer_grid and interior > 0.5 * boundary):
                     return replace(best, obstacle=f"the boundary fit's limit of {harmonics.poles.size} poles")
             if finer_grid and can_refine_grid:
-                level += 1
-                volume = self._checker(level).volume if self.split else self._volume(level, False)
+                checker, level = self._checkers.get(level), level + 1
+                volume = checker.volume if checker and self.split else self._volume(level, first_degree)
             if finer_boundary:
                 placement, harmonics = finer_boundary, finer_boundary.harmonics(self.tolerance)
 
@@ -160,19 +180,19 @@ class Ladder:
             finer = placed(growth, reach)
         return None
 
-    def _try(self, green: Green, level: int, earlier: Rung | None) -> Rung | None:
-        checker, box, inputs = self._checker(level + 1), self.geometry.box, self.inputs
-        points, boundary = (
-            box.physical(torch.cat(sets))
-            for sets in (checker.source_points(green), checker.boundary_points(green))
-        )
+    def _sample(self, inner: list[Tensor], outer: list[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+        """The inner points in the user's coordinates, f0 there, and g at the outer ones."""
+        inputs = self.inputs
+        points, boundary = (self.geometry.box.physical(torch.cat(sets)) for sets in (inner, outer))
         f0, g = inputs.batched(
             inputs.sample("f0", inputs.f0, points, 0), inputs.sample("g", inputs.g, boundary, 0)
         )
-        nodes = len(green.grid.nodes)
-        w_g = green.extend(g[:, : len(green.harmonics.points)])
-        alpha = exact(self.problem.alpha, points[:nodes])
-        picard = Picard(green.for_uses(10 * len(f0)), alpha, -f0[:, :nodes], green.on(w_g, green.grid))
+        return points, f0, g
+
+    def _try(self, green: Green, level: int, earlier: Rung | None) -> Rung | None:
+        points, f0, g = self._sample([green.grid.nodes], [green.harmonics.points])
+        w_g, alpha = green.extend(g), exact(self.problem.alpha, points)
+        picard = Picard(green.for_uses(10 * len(f0)), alpha, -f0, green.on_nodes(w_g))
         tolerance = max(0.05 * self.target, 1e-13)
 
         def run(damping: float) -> Limit:
@@ -196,8 +216,13 @@ class Ladder:
         good = result.converged
         if not good.any():
             return None
-        field = green.field(result.source[good]).plus(w_g.map(lambda part: part[good]))
-        data = Samples(f0[good], g[good], lambda part: exact(self.problem.alpha, points[part]))
-        estimate = checker.estimate(green, picard.green, field, data, result.damping)
+        source, w_g = result.source[good], w_g[good]
         picard = replace(picard, forcing=picard.forcing[good], w_g=picard.w_g[good], damping=result.damping)
-        return Rung(green, checker, picard, result, field, estimate)
+        if level not in self._checkers:
+            volume = self._volume(level + 1, self._next_degree(green, source, result.u[good]))
+            self._checkers = {level: make_checker(self.geometry, volume)}
+        checker = self._checkers[level]
+        points, f0, g = self._sample(checker.source_points(green), checker.boundary_points(green))
+        data = Samples(f0[good], g[good], lambda part: exact(self.problem.alpha, points[part]))
+        estimate = checker.estimate(green, picard, source, w_g, data)
+        return Rung(green, checker, picard, result, green.field(source).plus(w_g), estimate)

@@ -1,5 +1,6 @@
 """The constructed operator, as a torch module: from (f0, g) to u."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import islice
@@ -11,19 +12,20 @@ from torch import Tensor
 
 from fbno_problem import InputError, Problem
 
+from .at_points import AtPoints
 from .box import Box
 from .checker import Checker, Samples
 from .construction import bias_terms, picard_layers
-from .green import Field, Green
+from .green import Green
 from .inputs import Function, Inputs, Parameters
 from .network import CNO
-from .picard import Linear, Picard, spectral_radius
+from .picard import Picard, spectral_radius
 from .reaction import Pointwise, Reaction, exact, horner
 from .solutions import Solutions
 from .stored import Stored
 
-_CHECKING_STEPS = 16  # about how often the error estimate and the contraction factor apply G
-_BATCH_ENTRIES = 2 * 10**7  # a family is solved in batches whose samples take this many numbers
+_CHECKING_STEPS = 10  # about how often the error estimate and the contraction factor apply G
+_BATCH_ENTRIES = 3 * 10**6  # a family is solved in batches whose samples take this many numbers
 
 
 class NeuralOperator(Stored):
@@ -80,14 +82,23 @@ class NeuralOperator(Stored):
         check: bool = True,
     ) -> Solutions:
         """The solutions as functions, each with its error estimate. A bad member is flagged, not raised."""
-        return self._solve(Inputs(self.problem, f0, g, alpha, parameters), check)
+        return self.solve_inputs(Inputs(self.problem, f0, g, alpha, parameters), check)
 
     def solve_members(self, problem: Problem, members: Sequence[int], check: bool = True) -> Solutions:
         """The same for members of a problem with this operator's domain, gamma and alpha."""
         self.require_same_equation(problem)
         size = max(_BATCH_ENTRIES // len(self._source_points(check)), 1)
         batches = [members[start : start + size] for start in range(0, len(members), size)]
-        return Solutions.join([self._solve(Inputs.of_members(problem, batch), check) for batch in batches])
+        return Solutions.join(
+            [self.solve_inputs(Inputs.of_members(problem, batch), check, len(members)) for batch in batches]
+        )
+
+    def at(self, points: ArrayLike, members: float = math.inf) -> AtPoints:
+        """This operator at fixed points (count, d), set up for solving about `members` members in all."""
+        t = torch.atleast_2d(self.to_box(points)).detach()
+        if t.ndim != 2:
+            raise InputError(f"points have the shape {tuple(t.shape)}, but need (count, d)")
+        return AtPoints(operator=self, points=t, members=members)
 
     def require_same_equation(self, problem: Problem) -> None:
         own = self.problem
@@ -136,8 +147,8 @@ class NeuralOperator(Stored):
             *(inputs.sample("a coefficient of alpha", a, sources, offered) for a in inputs.alpha or ()),
         )
 
-    def picard(self, f0: Tensor, w_g: Field, monomials: Sequence[Tensor] = (), check: bool = False) -> Picard:
-        """The network's step for these data."""
+    def picard(self, f0: Tensor, w_g: Tensor, monomials: Sequence[Tensor] = (), uses: float = 0) -> Picard:
+        """The network's step for these data. `uses` counts the sources that G will get, if more than theirs."""
         green, nodes = self.green, len(self.green.grid.nodes)
         if monomials:
             constant, varying = (
@@ -146,32 +157,28 @@ class NeuralOperator(Stored):
             )
         else:
             constant, varying = self.coefficients[0], self.reaction.pointwise(self.coefficients)
-        apply = green.for_uses(len(f0) * (self.steps + _CHECKING_STEPS * check))
-        return Picard(apply, varying, constant - f0[:, :nodes], green.on(w_g, green.grid), self.damping)
+        apply, harmonic = green.for_uses(max(uses, len(f0) * self.steps)), green.on_nodes(w_g)
+        return Picard(apply, varying, constant - f0[:, :nodes], harmonic, self.damping)
 
-    def _solve(self, inputs: Inputs, check: bool) -> Solutions:
+    def solve_inputs(self, inputs: Inputs, check: bool, members: float = 0) -> Solutions:
+        """One batch, of `members` members in all."""
         green = self.green
         f0, g, *monomials = self.sample(inputs, check)
-        w_g = green.extend(g[:, : len(green.harmonics.points)])
-        picard = self.picard(f0, w_g, monomials, check)
-        field = green.field(picard.source(self.steps)).plus(w_g)
+        w_g, members = green.extend(g[:, : len(green.harmonics.points)]), max(members, len(f0))
+        picard = self.picard(f0, w_g, monomials, members * (self.steps + _CHECKING_STEPS * check))
+        source = picard.source(self.steps)
         if not check:
-            return Solutions.unchecked(self, field)
+            return Solutions(self, source, w_g)
 
         def alpha(part: slice) -> Pointwise:
             if monomials:
                 return horner([a[:, part].detach() for a in monomials])
             return exact(self.problem.alpha, self._source_points(True)[part])
 
-        fixed = field.map(Tensor.detach)
         with torch.no_grad():
-            estimate = self.checker.estimate(green, picard.green, fixed, Samples(f0, g, alpha), self.damping)
-        return Solutions(
-            self,
-            field,
-            estimate.total + self.box.rounding,
-            partial(self._contraction, fixed, picard.green, alpha(slice(len(green.grid.nodes)))),
-        )
+            estimate = self.checker.estimate(green, picard, source, w_g, Samples(f0, g, alpha), members)
+        contraction = partial(spectral_radius, picard.green, alpha(slice(len(green.grid.nodes))), estimate.u)
+        return Solutions(self, source, w_g, estimate.total + self.box.rounding, contraction)
 
     def unroll(self, f0: Tensor, g: Tensor) -> Callable[[int], Solutions]:
         """For inputs from `sample`, the unchecked output of the network with any number of steps.
@@ -185,14 +192,9 @@ class NeuralOperator(Stored):
 
         def output(steps: int) -> Solutions:
             sources.extend(source for _, source in islice(following, max(steps - len(sources), 0)))
-            return Solutions.unchecked(
-                self.replace(steps=steps), self.green.field(sources[steps - 1]).plus(w_g)
-            )
+            return Solutions(self.replace(steps=steps), sources[steps - 1], w_g)
 
         return output
-
-    def _contraction(self, field: Field, apply: Linear, alpha: Pointwise) -> Tensor:
-        return spectral_radius(apply, alpha, self.green.on(field, self.green.grid))
 
     def network(self) -> CNO:
         """The layers of Definition 3 that this operator evaluates in fast form, with their weights."""
@@ -222,7 +224,7 @@ class NeuralOperator(Stored):
         coefficients = self.reaction.coefficients(self.problem.alpha, self.box, everywhere)
         biases = torch.cat([torch.ones_like(coefficients[:1]), coefficients[bias_terms(self.reaction)]])
         u: Tensor = network(
-            source, torch.cat([green.on(w_g, green.grid), green.at(w_g, t)], dim=1), biases, t
+            source, torch.cat([green.on_nodes(w_g), green.harmonics.poles(w_g, t)], dim=1), biases, t
         )
         return u
 

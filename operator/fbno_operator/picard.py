@@ -8,13 +8,13 @@ from itertools import islice
 import torch
 from torch import Tensor
 
+from .dense import Linear
 from .reaction import Pointwise
-
-Linear = Callable[[Tensor], Tensor]
 
 MAX_STEPS = 2000
 _PATIENCE = 25  # steps without a smaller increment, after which a member counts as not converging
 _SLOW = 0.6  # damping is tried only if plain Picard contracts more slowly than this
+_POWER_STEPS, _SETTLED = 6, 3e-3  # a radius that moves by this share has about three digits
 _DAMPING_RATIO, _LEAST_DAMPING = 0.8, 0.003
 
 
@@ -104,6 +104,10 @@ def spectral_radius(green: Linear, alpha: Pointwise, u: Tensor, damping: float =
         return torch.lerp(e, green(slope * e), damping)
 
     e = green(1 + torch.linspace(-0.5, 0.5, u.shape[1]).to(u).expand_as(u))
-    for _ in range(6):
+    radius = torch.zeros_like(u[:, 0])
+    for _ in range(_POWER_STEPS):
         e = step(step(torch.nn.functional.normalize(e, eps=1e-30)))
-    return e.square().sum(dim=1).pow(1 / 4)
+        before, radius = radius, e.square().sum(dim=1).pow(1 / 4)
+        if not ((radius - before).abs() > _SETTLED * radius).any():
+            break
+    return radius

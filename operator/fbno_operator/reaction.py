@@ -71,7 +71,7 @@ def horner(coefficients: Sequence[Tensor | None]) -> Pointwise:
         total = None
         for c in reversed(coefficients):
             total = c if total is None else total * u if c is None else torch.addcmul(c, total, u)
-        return torch.zeros_like(u) if total is None else total.expand_as(u)
+        return torch.zeros_like(u) if total is None else torch.broadcast_tensors(total, u)[0]
 
     return evaluate
 

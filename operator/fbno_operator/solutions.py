@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,40 +15,52 @@ from torch import Tensor
 
 from fbno_problem import AccuracyError, Array, InputError, SolveError
 
+from .dense import repaid
 from .green import Field
+from .tensor_basis import Derivative
 
 if TYPE_CHECKING:
     from .neural_operator import NeuralOperator
 
 # A member with a larger estimate has no correct digit, or Picard diverged for it. Its values are NaN.
 _MEANINGLESS = 1.0
+_POINTS_AT_ONCE = 2048
 
 
 class Solutions:
     """Call it for tensors with autograd, or use `evaluate` for arrays."""
 
     def __init__(
-        self, operator: NeuralOperator, field: Field, estimate: Tensor, contraction: Callable[[], Tensor]
+        self,
+        operator: NeuralOperator,
+        source: Tensor,
+        w_g: Tensor,
+        estimate: Tensor | None = None,
+        contraction: Callable[[], Tensor] | None = None,
     ) -> None:
-        self.operator, self.field, self._estimate, self._contraction = operator, field, estimate, contraction
-
-    @classmethod
-    def unchecked(cls, operator: NeuralOperator, field: Field) -> Solutions:
-        assert field.harmonic is not None
-        unknown = torch.full_like(field.harmonic[:, 0].detach(), torch.nan)
-        return cls(operator, field, unknown, lambda: unknown)
+        """u = w_g + G source, for values at the nodes and strengths of the poles. Unchecked without the rest."""
+        self.operator, self.source, self.w_g = operator, source, w_g
+        unknown = source.new_full((len(source),), torch.nan)
+        self._estimate = unknown if estimate is None else estimate
+        self._contraction = contraction or (lambda: unknown)
 
     @classmethod
     def join(cls, batches: Sequence[Solutions]) -> Solutions:
         if not batches:
             raise InputError("no members were given")
-        parts = zip(*(batch.field for batch in batches), strict=True)
-        field = Field(*(None if part[0] is None else torch.cat(part) for part in parts))
-        measures = [batch._contraction for batch in batches]
-        estimate = torch.cat([batch._estimate for batch in batches])
-        return cls(
-            batches[0].operator, field, estimate, lambda: torch.cat([measure() for measure in measures])
+        source, w_g, estimate = (
+            torch.cat([getattr(batch, name) for batch in batches]) for name in ("source", "w_g", "_estimate")
         )
+        measures = [batch._contraction for batch in batches]
+        return cls(
+            batches[0].operator, source, w_g, estimate, lambda: torch.cat([each() for each in measures])
+        )
+
+    @cached_property
+    def field(self) -> Field:
+        # It is kept, so it must carry the gradient even if its first use needs none.
+        with torch.inference_mode(False), torch.enable_grad():
+            return self.operator.green.field(self.source).plus(self.w_g)
 
     def __len__(self) -> int:
         return len(self._estimate)
@@ -102,10 +115,11 @@ class Solutions:
             raise InputError(f"order = {order}: must be 0 for u, 1 for its gradient or 2 for its Hessian")
         t = torch.atleast_2d(self.operator.to_box(points))
         if t.ndim == 2:
-            values = self._derivatives(self.field, t, order)
+            values = self._derivatives(partial(self._at, t), order)
         elif t.ndim == 3 and len(t) == len(self):
-            rows = (self.field.map(lambda part, i=i: part[i : i + 1]) for i in range(len(t)))  # type: ignore[misc]
-            values = torch.cat([self._derivatives(row, own, order) for row, own in zip(rows, t, strict=True)])
+            rows = (self.field.map(itemgetter(slice(i, i + 1))) for i in range(len(t)))
+            each = (partial(self.operator.green.at, row, own) for row, own in zip(rows, t, strict=True))
+            values = torch.cat([self._derivatives(at, order) for at in each])
         else:
             raise InputError(
                 f"points have the shape {tuple(t.shape)}, but need (count, d) or ({len(self)}, count, d)"
@@ -113,15 +127,21 @@ class Solutions:
         lost = self._estimate > _MEANINGLESS
         return values.masked_fill(lost.view(-1, *[1] * (order + 1)), torch.nan) if lost.any() else values
 
-    def _derivatives(self, field: Field, t: Tensor, order: int) -> Tensor:
-        green, matrix = self.operator.green, self.operator.box.matrix
+    def _at(self, t: Tensor, derivative: Derivative) -> Tensor:
+        green = self.operator.green
+        if not repaid(len(green.grid.nodes), _POINTS_AT_ONCE, len(self)):
+            return green.at(self.field, t, derivative)
+        potentials = [self.source @ green.matrix(block, derivative) for block in t.split(_POINTS_AT_ONCE)]
+        harmonic: Tensor = green.harmonics.poles(self.w_g, t, derivative)
+        return torch.cat(potentials, dim=1) + harmonic
+
+    def _derivatives(self, at: Callable[[Derivative], Tensor], order: int) -> Tensor:
+        """From derivatives in t."""
         if order == 0:
-            return green.at(field, t)
+            return at(())
+        matrix = self.operator.box.matrix
         d = len(matrix)
-        distinct = {
-            axes: green.at(field, t, axes)
-            for axes in itertools.combinations_with_replacement(range(d), order)
-        }
+        distinct = {axes: at(axes) for axes in itertools.combinations_with_replacement(range(d), order)}
         ordered = [distinct[tuple(sorted(axes))] for axes in itertools.product(range(d), repeat=order)]
         values: Tensor = torch.stack(ordered, dim=-1).unflatten(-1, (d,) * order) @ matrix
         return values if order == 1 else matrix.T @ values

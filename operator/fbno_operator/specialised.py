@@ -229,5 +229,5 @@ def _bases(operator: NeuralOperator, inputs: Inputs, outputs: Tensor) -> tuple[_
     nodes, boundary = (operator.box.physical(t) for t in (green.grid.nodes, green.harmonics.points))
     return (
         _Basis(sources / scales, nodes, lambda s: (picard.green(s), green.at(green.field(s), outputs))),
-        _Basis(g / scales, boundary, lambda g: values(green.extend(g))),
+        _Basis(g / scales, boundary, lambda g: values(Field(harmonic=green.extend(g)))),
     )

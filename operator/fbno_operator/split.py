@@ -37,6 +37,10 @@ class Split(Stored):
     """Their potentials, as rows of coefficients in `potentials`."""
     potentials: TensorBasis
 
+    @property
+    def degree(self) -> int:
+        return self.sources.shape[0] - 1
+
     def polynomial(self, source: Tensor) -> Tensor:
         return source[:, self.rows] @ self.fit @ self.orthogonal
 
@@ -62,8 +66,11 @@ def _polynomials(degree: int, dimension: int) -> tuple[TensorBasis, Tensor]:
 def make_split(geometry: Geometry, grid: Grid, degree: int, ridge: float) -> Split:
     """`ridge` bounds the polynomial on the whole box, at the price of a misfit of that size."""
     d = geometry.dimension
-    sources, low = _polynomials(degree, d)
+    every, low = _polynomials(degree, d)
     potentials, high = _polynomials(degree + 2, d)
+    # The grid's planes along an axis cannot tell a polynomial from zero if its degree reaches their number.
+    seen = (low < torch.tensor(grid.shape)).all(dim=1)
+    sources, degrees = every.subset(seen), low[seen].sum(dim=1)
     rows, weights = _weighted_rows(geometry, grid, sources.size)
     analysis, orthogonal = _orthogonalise(sources.matrix(grid.nodes[rows]) * weights[:, None], ridge)
 
@@ -71,13 +78,12 @@ def make_split(geometry: Geometry, grid: Grid, degree: int, ridge: float) -> Spl
     trace = potentials.matrix(
         tensor(geometry.boundary(3 * (len(high) - len(low)) + 200).points / geometry.widths)
     )
-    lift = torch.zeros(len(low), len(high), dtype=torch.float64)
+    padded = orthogonal.new_zeros(len(low), sources.size).index_put_((seen,), orthogonal)
+    lift = orthogonal.new_zeros(sources.size, len(high))
     # Degree by degree, so that a smooth source has a smooth potential, which few poles can correct.
     for k in range(degree + 1):
-        start, end, size = term_count(k - 1, d), term_count(k, d), term_count(k + 2, d)
-        lift[start:end, :size] = _potentials(
-            orthogonal[:end, start:end], laplacian[:end, :size], trace[:, :size]
-        )
+        band, end, size = degrees == k, term_count(k, d), term_count(k + 2, d)
+        lift[band, :size] = _potentials(padded[:end, band], laplacian[:end, :size], trace[:, :size])
     return Split(
         rows=rows,
         fit=analysis * weights[:, None],

@@ -19,7 +19,7 @@ Derivative = tuple[int, ...]
 
 BLOCK = 2**20
 """Entries in a temporary array. Large work is cut into pieces of this size, which stay in cache."""
-_FEW = 16  # for a larger batch, tabulating a subset of the products is cheaper than summing over them all
+FEW = 16  # for a larger batch, tabulating a subset of the products is cheaper than summing over them all
 
 
 class TensorBasis(Stored):
@@ -52,11 +52,20 @@ class TensorBasis(Stored):
 
     def matrix(self, points: Tensor, derivative: Derivative = ()) -> Tensor:
         """Every function at every point, shape (points, size)."""
-        factors = torch.unravel_index(self._positions, self.shape)
-        tables = (
-            self.table(axis, t, derivative.count(axis)).T.contiguous() for axis, t in enumerate(points.T)
+        tables = [self.table(i, t, derivative.count(i)).T.contiguous() for i, t in enumerate(points.T)]
+        # NumPy's, because torch's takes most of a second to import SymPy.
+        factors = self._positions.new_tensor(
+            np.array(np.unravel_index(self._positions.cpu().numpy(), self.shape))
         )
-        return reduce(torch.mul, (table[factor] for table, factor in zip(tables, factors, strict=True))).T
+
+        def products(some: Tensor) -> Tensor:
+            return reduce(
+                torch.mul, (table.index_select(0, own) for table, own in zip(tables, some, strict=True))
+            )
+
+        return torch.cat(
+            [products(some) for some in factors.split(max(BLOCK // 16 // (len(points) + 1), 1), dim=1)]
+        ).T
 
     def filled(self, coefficients: Tensor) -> Tensor:
         if self.index is None:
@@ -66,7 +75,7 @@ class TensorBasis(Stored):
 
     def forward(self, coefficients: Tensor, points: Tensor, derivative: Derivative = ()) -> Tensor:
         """Sums with coefficients (batch, size) at scattered points, shape (batch, points)."""
-        many = len(coefficients) > _FEW
+        many = len(coefficients) > FEW
         blocks = points.split(max(BLOCK // 4 // math.prod(self.shape[len(self.shape) // 2 :]), 256))
         return torch.cat([self.at(block, derivative, many)(coefficients) for block in blocks], dim=1)
 
@@ -100,6 +109,11 @@ class TensorBasis(Stored):
         tables = self._tables(grid)
         blocks = self.filled(coefficients).split(max(BLOCK // math.prod(grid.shape), 1))
         return torch.cat([along_last_axes(block, tables).index_select(0, grid.index).T for block in blocks])
+
+    def on_nodes(self, coefficients: Tensor, grid: Grid) -> Tensor:
+        """At the inner nodes and the rim."""
+        rim = self.derived(grid, lambda: self.at(grid.nodes[grid.inner :]))
+        return torch.cat([self.on_grid(coefficients, grid), rim(coefficients)], dim=1)
 
     def moments(self, values: Tensor, grid: Grid) -> Tensor:
         """The mean over the box of each function times values that vanish outside the domain."""

@@ -101,8 +101,9 @@ def test_s_gamma_extends_a_gamma_harmonic_function():
         return np.einsum("pi,ij,pj->p", gaps, np.linalg.inv(diffusivity), gaps) ** -0.5
 
     points = geometry.domain.interior(200)
-    field = green.extend(sampled(geometry, green.harmonics.points, charge))
-    assert relative(green.at(field, geometry.box(torch.from_numpy(points)))[0], charge(points)) < 1e-8
+    strengths = green.extend(sampled(geometry, green.harmonics.points, charge))
+    values = green.harmonics.poles(strengths, geometry.box(torch.from_numpy(points)))
+    assert relative(values[0], charge(points)) < 1e-8
 
 
 def test_a_flat_source_added_to_a_constant_does_as_well_as_alone():

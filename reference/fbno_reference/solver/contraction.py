@@ -11,6 +11,8 @@ from .system import System
 
 # The eigenvalues of a compact operator fall away quickly, so this many steps give three digits.
 STEPS = 10
+# The estimate only rises. A step that raises it by less than this share is the last.
+SETTLED = 1e-4
 
 
 @np.errstate(all="ignore")
@@ -27,7 +29,7 @@ def contraction(system: System, u: Floats) -> Floats:
     nodes = system.mesh.nodes
     start = 1 + nodes @ np.sqrt([0.7, 0.5, 0.3])[: nodes.shape[1]] + nodes.prod(axis=1)
     load, previous = apply(np.broadcast_to(start, u.shape)), np.zeros_like(u)
-    tridiagonal = np.zeros((len(u), STEPS, STEPS))
+    tridiagonal, radius = np.zeros((len(u), STEPS, STEPS)), np.zeros(len(u))
     for k in range(STEPS):
         v = system.linear.solve(load)
         length = np.sqrt(np.maximum(np.einsum("mn,mn->m", v, load), 0))[:, None]
@@ -38,7 +40,14 @@ def contraction(system: System, u: Floats) -> Floats:
         tridiagonal[:, k, k] = diagonal[:, 0]
         if k:
             tridiagonal[:, k, k - 1] = length[:, 0]
+        before, radius = radius, _radius(tridiagonal)
+        if not (radius - before > SETTLED * radius).any():
+            break
         load, previous = image - diagonal * load - length * previous, load
-    finite = np.isfinite(tridiagonal).all(axis=(1, 2))
-    tridiagonal[~finite] = 0
-    return np.where(finite, np.abs(np.linalg.eigvalsh(tridiagonal)).max(axis=1), np.nan)
+    return radius
+
+
+def _radius(matrices: Floats) -> Floats:
+    finite = np.isfinite(matrices).all(axis=(1, 2))
+    values = np.linalg.eigvalsh(np.where(finite[:, None, None], matrices, 0))
+    return np.where(finite, np.abs(values).max(axis=1), np.nan)

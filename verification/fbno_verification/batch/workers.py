@@ -127,15 +127,19 @@ class OperatorWorker:
 
     @contextmanager
     def solver(self, stage: Arrays, points: Array) -> Iterator[BlockSolver]:
+        from fbno_operator.inputs import Inputs
+
+        at_points = self.operator.at(points, self.problem.size)
+
         def solve(members: Members) -> Arrays:
-            found = self.operator.solve_members(self.problem, members.tolist())
+            u, found = at_points.solve(Inputs.of_members(self.problem, members.tolist()))
             solved, count = found.error_estimate <= self.eps, len(members)
             return {
                 "status": np.select(
                     [solved, found.error_estimate < 1], [Status.SOLVED, Status.INACCURATE], Status.NO_SOLUTION
                 ),
                 "coefficients": np.zeros((count, 0)),
-                "values": np.where(solved[:, None], found.evaluate(points), np.nan),
+                "values": np.where(solved[:, None], u.numpy(), np.nan),
                 "error_estimate": found.error_estimate,
                 "contraction": found.contraction,
                 "picard_steps": found.picard_steps,

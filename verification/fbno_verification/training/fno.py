@@ -81,7 +81,8 @@ class FourierOperator(nn.Module):
     def _extension(self, points: Array) -> Tensor:
         green = self._harmonic.green
         identity = torch.eye(len(green.harmonics.points), dtype=torch.float64)
-        return green.at(green.extend(identity), self._harmonic.to_box(points))
+        values: Tensor = green.harmonics.poles(green.extend(identity), self._harmonic.to_box(points))
+        return values
 
     def _tables(self, points: Array) -> tuple[Tensor, Tensor]:
         """S_gamma and the interpolation, with a row for each point. The last pair is kept."""

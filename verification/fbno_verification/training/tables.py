@@ -68,7 +68,7 @@ class Scaffold(Stored):
             self.operator.box.physical(everywhere),
             green.at(potentials, everywhere) / self.potential_unit,
             self.orthonormal @ self.frame.matrix(everywhere).T,
-            green.at(harmonics, everywhere),
+            green.harmonics.poles(harmonics, everywhere),
         )
 
     def channels(self, f0: Function, g: Function, table: Table, parameters: Parameters | None) -> Tensor:
