@@ -20,7 +20,7 @@ from .mesh.models import model_of
 from .mesh.probe import Locator, Probe
 from .solver.linear import Method
 from .solver.newton import continuation
-from .solver.picard import picard
+from .solver.picard import Guess, picard
 from .solver.system import System
 from .symmetry import require_symmetry
 
@@ -42,6 +42,8 @@ class Result:
     newton_steps: Integers
     reached: Floats
     """The share of the data up to which a solution was found: 1 if solved, NaN for undefined data."""
+    rate: Floats
+    """By which Picard's last steps shrank. NaN if they did not converge."""
 
     @property
     def solved(self) -> Flags:
@@ -65,14 +67,15 @@ class Discretisation:
         self.problem, self.mesh = problem, mesh
         self.system = System(problem, mesh, comm, linear_solver)
 
-    def solve(self, parameters: Floats, tolerance: float) -> Result:
+    def solve(self, parameters: Floats, tolerance: float, guess: Guess | None = None) -> Result:
         """Solve for each row of parameters, to a relative tolerance on the iteration."""
-        blocks = [self._solve(parameters[k : k + BLOCK], tolerance) for k in range(0, len(parameters), BLOCK)]
-        return Result(*(np.concatenate(arrays) for arrays in zip(*blocks, strict=True)))
+        groups = (slice(k, k + BLOCK) for k in range(0, len(parameters), BLOCK))
+        blocks = [vars(self._solve(parameters[rows], tolerance, guess and guess[rows])) for rows in groups]
+        return Result(**{name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]})
 
-    def _solve(self, parameters: Floats, tolerance: float) -> tuple[Floats, Floats, Floats, Integers, Floats]:
+    def _solve(self, parameters: Floats, tolerance: float, guess: Guess | None) -> Result:
         linear_part = self.system.linear_part(parameters)
-        iterates = picard(self.system, linear_part, tolerance)
+        iterates = picard(self.system, linear_part, tolerance, guess)
         u, remainder = iterates.u, iterates.remainder
         reached = np.where(iterates.converged, 1.0, np.nan)
         newton_steps = np.zeros(len(u), dtype=np.int64)
@@ -82,7 +85,8 @@ class Discretisation:
                 u[k], remainder[k] = branch.u, branch.remainder
                 reached[k], newton_steps[k] = branch.reached, branch.steps
         u[reached != 1] = np.nan
-        return u, remainder, iterates.history, newton_steps, reached
+        rate = np.where(iterates.converged, iterates.rate, np.nan)
+        return Result(u, remainder, iterates.history, newton_steps, reached, rate)
 
     @cached_property
     def _locator(self) -> Locator:

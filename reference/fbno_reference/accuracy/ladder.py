@@ -1,7 +1,7 @@
 """Three consecutive degrees on the same cells. The highest gives the answer, and the others its error."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -15,6 +15,7 @@ from ..mesh.curved import CurvedMesh
 from ..solver.contraction import contraction
 from ..solver.linear import Method
 from ..solver.newton import SHORTEST_STRIDE
+from ..solver.picard import Guess
 from .measures import BoundaryMisfit, Difference, MissedSource, Norms, transform
 
 RUNGS = 3
@@ -76,8 +77,18 @@ class Ladder:
         self._missed, self._misfit = MissedSource(self.top.system), BoundaryMisfit(self.top.system)
 
     def solve(self, parameters: Floats, eps: float, known: Sequence[Result] = ()) -> list[Result]:
-        """The result of each rung, of which the first may be known."""
-        return [*known, *(rung.solve(parameters, tolerance_for(eps)) for rung in self.rungs[len(known) :])]
+        """The result of each rung, of which the first may be known.
+
+        Only the lowest takes all of Picard's steps. Each other goes on from the one below, and keeps its history.
+        """
+        tolerance = tolerance_for(eps)
+        results = [*known] or [self.rungs[0].solve(parameters, tolerance)]
+        for rung, step in zip(self.rungs[len(results) :], self._differences[len(results) - 1 :], strict=True):
+            below = results[-1]
+            result = rung.solve(parameters, tolerance, Guess(step.raised(below.coefficients), below.rate))
+            history = np.where(np.isnan(below.rate + result.rate)[:, None], result.history, below.history)
+            results.append(replace(result, history=history))
+        return results
 
     def contraction(self, results: Sequence[Result]) -> Floats:
         """From the middle rung, which is accurate enough and cheaper."""

@@ -54,6 +54,13 @@ class Difference:
         # The two geometries put a reference point at slightly different places; this undoes that.
         self._shift = np.einsum("cnki,cni->kcn", inverse, gap)
 
+    def raised(self, coarse: Floats) -> Floats:
+        """Nodal values of the lower degree as those of the higher."""
+        fine = np.empty((len(coarse), len(self.fine.nodes)))
+        for row, values in zip(fine, coarse, strict=True):
+            row[self.fine.cells] = values[self.coarse.cells] @ self.raise_degree.T
+        return fine
+
     def __call__(self, coarse: Floats, fine: Floats) -> Floats:
         local = fine.take(self.fine.cells, axis=1)
         difference = local - transform(self.raise_degree, coarse.take(self.coarse.cells, axis=1))

@@ -11,6 +11,7 @@ from .system import System
 MAX_STEPS = 120
 # The first ratios of steps say little about the rate at the solution.
 SETTLING_STEPS = 6
+FIRST_RATE = 0.9
 # Steps this small, relative to the solution, are rounding.
 ROUNDING = 2e-15
 STALLED = 1e-12
@@ -24,21 +25,38 @@ class Iterates:
     """An estimate of the relative distance from u to the fixed point."""
     history: Floats
     """(members, MAX_STEPS): the relative size of each step, then NaN."""
+    rate: Floats
+    """By which the last steps shrank."""
+
+
+@dataclass(frozen=True)
+class Guess:
+    """For each member, where a coarser discretisation's iteration ended. NaN for one that starts afresh."""
+
+    u: Floats
+    rate: Floats
+
+    def __getitem__(self, members: slice) -> "Guess":
+        return Guess(self.u[members], self.rate[members])
 
 
 @np.errstate(all="ignore")
-def picard(system: System, linear_part: Floats, tolerance: float) -> Iterates:
-    """Iterate from u_1 = w_g - G f0 until the steps to come, summed as a geometric series, are small."""
+def picard(system: System, linear_part: Floats, tolerance: float, guess: Guess | None = None) -> Iterates:
+    """Iterate from u_1 = w_g - G f0, or the guess, until the geometric series of the steps to come is small."""
     count = len(linear_part)
     u, converged, remainder = linear_part.copy(), np.zeros(count, dtype=bool), np.zeros(count)
     history = np.full((count, MAX_STEPS), np.nan)
     history[:, 0] = 1
+    rates = np.zeros(count)
     alpha = system.problem.alpha
     if "u" not in alpha.symbols:
         if alpha.symbols or alpha.value:
             u += system.nonlinear_part(u[:1])
-        return Iterates(u, np.isfinite(u).all(axis=1), remainder, history)
+        return Iterates(u, np.isfinite(u).all(axis=1), remainder, history, rates)
     active, current, fixed = np.arange(count), linear_part, linear_part
+    if guess is not None:
+        # A guess's error is rough, so its first steps shrink faster than the later ones will.
+        current, rates = np.where(np.isnan(guess.rate)[:, None], current, guess.u), np.nan_to_num(guess.rate)
     last, last_ratio = system.norm(u), np.zeros(count)
     for step in range(1, MAX_STEPS):
         new = system.nonlinear_part(current)
@@ -48,7 +66,7 @@ def picard(system: System, linear_part: Floats, tolerance: float) -> Iterates:
         history[active, step] = relative
         ratio = size / last
         # The first step's ratio compares with the data, not with a step, and may be far too small.
-        rate = np.maximum(ratio, last_ratio) if step > 1 else np.maximum(ratio, 0.9)
+        rate = np.maximum(np.maximum(ratio, last_ratio), rates[active] if step > 1 else FIRST_RATE)
         to_come = np.where(rate < 1, relative * rate / (1 - rate), np.inf)
         rounding = (relative <= ROUNDING) | ((relative < STALLED) & (ratio >= 1))
         done = (to_come <= tolerance) | rounding
@@ -59,10 +77,11 @@ def picard(system: System, linear_part: Floats, tolerance: float) -> Iterates:
         done &= np.isfinite(norm)
         if (leaving := done | hopeless).any():
             u[active[leaving]], converged[active[done]] = new[leaving], True
+            rates[active[done]] = np.where(rate < 1, rate, FIRST_RATE)[done]
             remainder[active[done]] = np.where(rounding, relative, to_come)[done]
             active = active[~leaving]
             new, fixed, size, ratio = (array[~leaving] for array in (new, fixed, size, ratio))
         if not len(active):
             break
         current, last, last_ratio = new, size, ratio * (step > 1)
-    return Iterates(u, converged, remainder, history)
+    return Iterates(u, converged, remainder, history, rates)
