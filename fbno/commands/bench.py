@@ -34,7 +34,11 @@ def bench(
         require_eps(target)
     options.require_output(out and out / "bench.json", ".json")
     rows = bench(
-        example("benchmark-family"), case or (QUICK if quick else CASES), targets, threads, options.progress()
+        example("benchmark-family"),
+        case or (QUICK if quick else [*CASES]),
+        targets,
+        threads,
+        options.progress(),
     )
     result = {"threads": threads, "rows": [asdict(row) for row in rows]}
     if out is not None:

@@ -180,14 +180,14 @@ class NeuralOperator(Stored):
         contraction = partial(spectral_radius, picard.green, alpha(slice(len(green.grid.nodes))), estimate.u)
         return Solutions(self, source, w_g, estimate.total + self.box.rounding, contraction)
 
-    def unroll(self, f0: Tensor, g: Tensor) -> Callable[[int], Solutions]:
+    def unroll(self, f0: Tensor, g: Tensor, first: Tensor | None = None) -> Callable[[int], Solutions]:
         """For inputs from `sample`, the unchecked output of the network with any number of steps.
 
-        Deeper networks extend shallower ones, so each step is taken once.
+        Deeper networks extend shallower ones, so each step is taken once. `first` replaces the first source.
         """
         w_g = self.green.extend(g)
         picard = self.picard(f0, w_g)
-        sources = [picard.forcing * self.damping]
+        sources = [picard.forcing * self.damping if first is None else first]
         following = picard.iterates(sources[0])
 
         def output(steps: int) -> Solutions:

@@ -1,22 +1,29 @@
 """Each method's cheapest setting for an eps. All do the same work: from parameters to u at fixed points."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
+from operator import itemgetter
 from typing import Protocol
 
 import numpy as np
 
-from fbno_problem import Array, Problem, SolveError
+from fbno_problem import Array, Problem
 from fbno_reference import CurvedMesh, Discretisation, adapt, candidates
+from fbno_reference.mesh.probe import Locator, Probe
+from fbno_reference.tutorial import TutorialNewton
 
 Solver = Callable[[Array], Array]
 """From rows of parameters to a row of values for each."""
 
-_SLACKS = (10, 3, 1)  # the operator's estimate is cautious, so a build for a larger eps may do
-_ITERATION_SHARE = 1 / 3  # of eps, for the finite element iterations
+# Both methods' estimates are cautious, so a build or an iteration for a larger error than eps may do.
+_SLACKS, _ITERATION_SLACKS = (10, 5, 2, 1), (30, 10, 3, 1, 1 / 3)
 _MAX_UNKNOWNS = 60_000
-_RIVALS = 3  # meshes that meet eps and are timed against each other
+_RIVALS, _NEAR = (
+    3,
+    1.3,
+)  # this many meshes that meet eps are timed, if they are this near in size to the least
 _HOPELESS = 3  # a mesh is not tried if its degree's order of convergence predicts this many times eps
 
 
@@ -45,7 +52,7 @@ class Work:
 @dataclass(frozen=True)
 class Operator:
     eps: float
-    specialised: bool = True
+    specialised: bool = False
 
     def solver(self, problem: Problem, points: Array) -> Solver:
         import fbno_operator
@@ -55,8 +62,13 @@ class Operator:
         if self.specialised:
             fast = fbno_operator.specialise(operator, points)
             return lambda rows: fast(rows).numpy()
-        data = problem.f0, problem.g, points
-        return lambda rows: operator(*data, parameters=Inputs.named(problem, rows), check=False).numpy()
+        at, data = operator.at(points), (problem.f0, problem.g)
+
+        def solver(rows: Array) -> Array:
+            return np.asarray(at(*data, parameters=Inputs.named(problem, rows), check=False))
+
+        solver(problem.parameters([0]))  # forms its matrices
+        return solver
 
     def __str__(self) -> str:
         return f"built for {self.eps:g}"
@@ -70,65 +82,52 @@ class FiniteElements:
 
     def solver(self, problem: Problem, points: Array) -> Solver:
         if self.newton:
-            from fbno_reference.mesh.probe import Locator, Probe
-            from fbno_reference.tutorial import TutorialNewton
-
             newton, at = TutorialNewton(problem, self.mesh, self.tolerance), Probe(Locator(self.mesh), points)
             return lambda rows: np.asarray(
                 at.evaluate(np.array([newton.solve(row) for row in rows])), dtype=float
             )
-        picard = Discretisation(problem, self.mesh)
-        probe = picard.probe(points)
-        return lambda rows: np.asarray(
-            probe.evaluate(picard.solve(rows, self.tolerance).coefficients), dtype=float
-        )
+        return _batched(Discretisation(problem, self.mesh), points, self.tolerance)
 
     def __str__(self) -> str:
         return f"degree {self.mesh.degree}, {len(self.mesh.nodes):,} unknowns"
 
 
-def cheapest_operator(work: Work, eps: float) -> Operator | None:
-    for slack in _SLACKS:
-        forms = Operator(slack * eps, specialised=False), Operator(slack * eps)
-        try:
-            if all(work.error(form.solver(work.problem, work.points)) <= eps for form in forms):
-                return forms[1]
-        except SolveError:
-            break
-    return None
+def _batched(picard: Discretisation, points: Array, tolerance: float) -> Solver:
+    probe = picard.probe(points)
+    return lambda rows: np.asarray(probe.evaluate(picard.solve(rows, tolerance).coefficients), dtype=float)
 
 
-def _sufficient(work: Work, eps: float) -> Iterator[tuple[FiniteElements, Solver]]:
+def operators(eps: float) -> list[Operator]:
+    """The builds to try, cheapest first."""
+    return [Operator(slack * eps) for slack in _SLACKS]
+
+
+def _sufficient(
+    work: Work, eps: float, meshes: Iterable[CurvedMesh]
+) -> Iterator[tuple[float, FiniteElements]]:
+    """The meshes that meet eps, each with its loosest iteration that does, and the seconds that it takes."""
     latest: dict[int, tuple[int, float]] = {}
-    for mesh in candidates(work.problem, _MAX_UNKNOWNS):
+    for mesh in meshes:
         unknowns, error = latest.get(mesh.degree, (1, 0.0))
-        if (
-            error * (unknowns / len(mesh.nodes)) ** ((mesh.degree + 1) / work.problem.dimension)
-            > _HOPELESS * eps
-        ):
+        order = (mesh.degree + 1) / work.problem.dimension
+        if error * (unknowns / len(mesh.nodes)) ** order > _HOPELESS * eps:
             continue
-        setting = FiniteElements(mesh, _ITERATION_SHARE * eps)
-        solver = setting.solver(work.problem, work.points)
-        latest[mesh.degree] = len(mesh.nodes), work.error(solver)
-        if latest[mesh.degree][1] <= eps:
-            yield setting, solver
+        with Discretisation(work.problem, mesh) as picard:
+            solver = partial(_batched, picard, work.points)
+            latest[mesh.degree] = len(mesh.nodes), work.error(solver(_ITERATION_SLACKS[-1] * eps))
+            if latest[mesh.degree][1] <= eps:
+                tolerance = next(s * eps for s in _ITERATION_SLACKS if work.error(solver(s * eps)) <= eps)
+                loosest, start = solver(tolerance), time.process_time()
+                loosest(np.tile(work.parameters, (4, 1)))
+                yield time.process_time() - start, FiniteElements(mesh, tolerance)
 
 
 def cheapest_reference(work: Work, eps: float) -> FiniteElements | None:
-    """The fastest of the smallest even meshes that meet eps, or else a mesh graded for it."""
-    timed = []
-    for setting, solver in _sufficient(work, eps):
-        start = time.process_time()
-        solver(np.tile(work.parameters, (4, 1)))
-        timed.append((time.process_time() - start, setting))
-        if len(timed) == _RIVALS or len(setting.mesh.nodes) > 1.3 * len(timed[0][1].mesh.nodes):
+    """The fastest of the smallest even meshes that meet eps, or else of the degrees on a mesh graded for it."""
+    timed: list[tuple[float, FiniteElements]] = []
+    for seconds, setting in _sufficient(work, eps, candidates(work.problem, _MAX_UNKNOWNS)):
+        timed.append((seconds, setting))
+        if len(timed) == _RIVALS or len(setting.mesh.nodes) > _NEAR * len(timed[0][1].mesh.nodes):
             break
-    if timed:
-        return min(timed, key=lambda pair: pair[0])[1]
-    graded = (
-        FiniteElements(mesh, _ITERATION_SHARE * eps)
-        for mesh in adapt(work.problem, work.parameters, eps).meshes
-    )
-    return next(
-        (setting for setting in graded if work.error(setting.solver(work.problem, work.points)) <= eps), None
-    )
+    timed = timed or list(_sufficient(work, eps, adapt(work.problem, work.parameters, eps).meshes))
+    return min(timed, key=itemgetter(0))[1] if timed else None

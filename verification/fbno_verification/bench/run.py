@@ -8,32 +8,43 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from itertools import dropwhile
+from typing import TYPE_CHECKING, NamedTuple
 
 from threadpoolctl import threadpool_limits
 
-from fbno_problem import AccuracyError, Array, Ball, Capsule, Problem, Progress, Torus
+from fbno_problem import Array, Ball, Capsule, Domain, InputError, Problem, Progress, SolveError, Torus
 from fbno_reference import solve
 
 from ..records import Cell, Plot, Series, Table
-from .methods import Setting, Solver, Work, cheapest_operator, cheapest_reference
+from .methods import Setting, Solver, Work, cheapest_reference, operators
 
 if TYPE_CHECKING:
     from ..report.figures import Image
 
-_DOMAINS = {
-    "ball": (Ball(radius=1), 1e-8),
-    "torus": (Torus(major_radius=0.7, minor_radius=0.35), 1e-6),
-    "capsule": (Capsule(radius=0.6, length=1), 1e-4),
+
+class Case(NamedTuple):
+    domain: Domain
+    k: tuple[float, float]
+    least_eps: float
+    """For a smaller eps, no finer reference is to be had within the limit on unknowns."""
+
+
+_BALL, _SMOOTH, _OSCILLATORY = Ball(radius=1), (1.0, 3.0), (6.0, 10.0)
+_TORUS, _CAPSULE = Torus(major_radius=0.7, minor_radius=0.35), Capsule(radius=0.6, length=1)
+CASES = {
+    "ball": Case(_BALL, _SMOOTH, 1e-8),
+    "ball-oscillatory": Case(_BALL, _OSCILLATORY, 1e-6),
+    "torus": Case(_TORUS, _SMOOTH, 1e-6),
+    "torus-oscillatory": Case(_TORUS, _OSCILLATORY, 1e-6),
+    "capsule": Case(_CAPSULE, _SMOOTH, 1e-4),
+    "capsule-oscillatory": Case(_CAPSULE, _OSCILLATORY, 1e-4),
 }
-"""Each with the least eps for which a finer reference of 16 members is to be had in minutes."""
-_WAVES = {"": (1.0, 3.0), "-oscillatory": (6.0, 10.0)}
-CASES = [shape + waves for shape in _DOMAINS for waves in _WAVES]
 QUICK = ["ball", "torus"]
 BATCH, POINTS = 1024, 1000
 _CHECKED = range(BATCH - 16, BATCH)  # none of the first members, which an operator is built from
 _FINER = 5  # the truth's estimate is this many times below the least eps
-_RESIDUAL = 0.03  # Newton's tolerance is on the residual, which understates the error
+_RESIDUALS = (0.03, 0.001)  # of eps. Newton's tolerance is on the residual, which understates the error
 _TIMING_SECONDS = 1.0  # a call is repeated for this long, and its least time is taken
 
 
@@ -50,7 +61,7 @@ class Timing:
     seconds_alone: float
     setup_seconds: float
     peak_megabytes: float
-    speedup: float = 1.0
+    speedup: float | None = None
     """The batched reference's time for a member over this method's."""
     break_even: int | None = None
     """The size of family from which this method's total time is below the batched reference's."""
@@ -65,7 +76,8 @@ def _seconds(solver: Solver, rows: Array) -> float:
     return min(times) / len(rows)
 
 
-def _measure(work: Work, setting: Setting, method: str, threads: int) -> tuple[float, ...]:
+def _measure(case: str, work: Work, eps: float, method: str, setting: Setting, threads: int) -> Timing | None:
+    """None if this setting misses eps."""
     if method.startswith("operator"):
         import torch
 
@@ -73,41 +85,52 @@ def _measure(work: Work, setting: Setting, method: str, threads: int) -> tuple[f
     with threadpool_limits(threads):
         start = time.perf_counter()
         solver = setting.solver(work.problem, work.points)
-        setup, rows = time.perf_counter() - start, work.problem.parameters(range(BATCH))
-        error, alone = work.error(solver, 1 if method == "newton" else None), _seconds(solver, rows[:1])
-        if method == "operator-general":
-            solver(rows)  # its first large batch forms the dense Green matrix
-        batched = alone if method == "newton" else _seconds(solver, rows)
+        ready = time.perf_counter()
+        if (error := work.error(solver, 1 if method == "newton" else None)) > eps:
+            return None
+        if method == "newton":
+            batched = alone = time.perf_counter() - ready
+        else:
+            rows = work.problem.parameters(range(BATCH))
+            batched, alone = _seconds(solver, rows), _seconds(solver, rows[:1])
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
-    return error, batched, alone, setup, peak
+    return Timing(case, eps, method, str(setting), error, batched, alone, ready - start, peak)
 
 
 def compare(case: str, work: Work, eps: float, threads: int, progress: Progress) -> list[Timing]:
-    progress(f"{case}, {eps:.0e}: each method's cheapest setting")
-    reference, operator = cheapest_reference(work, eps), cheapest_operator(work, eps)
-    settings: dict[str, Setting] = {}
-    if reference:
-        settings |= {
-            "reference": reference,
-            "newton": replace(reference, newton=True, tolerance=_RESIDUAL * eps),
-        }
-    if operator:
-        settings |= {"operator": operator, "operator-general": replace(operator, specialised=False)}
-    rows: list[Timing] = []
-    for method, setting in settings.items():
-        progress(f"{case}, {eps:.0e}: timing {method}, {setting}")
-        with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
-            error, batched, alone, setup, peak = pool.submit(
-                _measure, work, setting, method, threads
-            ).result()
-        row = Timing(case, eps, method, str(setting), error, batched, alone, setup, peak)
-        if reference and rows:
-            base = rows[0]
-            saved, extra = base.seconds_per_member - batched, setup - base.setup_seconds
-            break_even = max(math.ceil(extra / saved), 1) if saved > 0 else None
-            row = replace(row, speedup=base.seconds_per_member / batched, break_even=break_even)
-        rows.append(row)
-    return rows
+    """A row for each method that meets eps, with the first of its settings that does."""
+
+    def timed(method: str, settings: Sequence[Setting]) -> Timing | None:
+        for setting in settings:
+            progress(f"{case}, {eps:.0e}: {method}, {setting}")
+            with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
+                try:
+                    if row := pool.submit(_measure, case, work, eps, method, setting, threads).result():
+                        return row
+                except SolveError as error:
+                    progress(str(error))
+                    break
+        progress(f"{case}, {eps:.0e}: {method} is left out, since it does not get there")
+        return None
+
+    progress(f"{case}, {eps:.0e}: seeking the fastest mesh")
+    meshes = [found] if (found := cheapest_reference(work, eps)) else []
+    base = timed("reference", meshes)
+    newton = timed(
+        "newton", [replace(m, newton=True, tolerance=share * eps) for m in meshes for share in _RESIDUALS]
+    )
+    general = timed("operator-general", builds := operators(eps))
+    # The specialised form only adds to the error, so it starts from the build that the general one needed.
+    enough = dropwhile(lambda build: not general or str(build) != general.setting, builds)
+    specialised = timed("operator", [replace(build, specialised=True) for build in enough])
+    rows = [row for row in (newton, specialised, general) if row]
+    return rows if base is None else [replace(base, speedup=1.0), *(_against(row, base) for row in rows)]
+
+
+def _against(row: Timing, base: Timing) -> Timing:
+    saved, extra = base.seconds_per_member - row.seconds_per_member, row.setup_seconds - base.setup_seconds
+    break_even = max(math.ceil(extra / saved), 1) if saved > 0 else None
+    return replace(row, speedup=base.seconds_per_member / row.seconds_per_member, break_even=break_even)
 
 
 def bench(
@@ -117,26 +140,21 @@ def bench(
     assert family.family is not None
     rows = []
     for case in cases:
-        shape = case.partition("-")[0]
-        domain, least = _DOMAINS[shape]
-        ranges = family.family.parameters | {"k": _WAVES[case.removeprefix(shape)]}
-        problem = family.replace(
-            domain=domain, family=family.family.model_copy(update={"parameters": ranges})
-        )
-        reachable, points = (
-            sorted((eps for eps in targets if eps >= least), reverse=True),
-            domain.interior(POINTS),
-        )
-        while reachable:
-            progress(f"{case}: a finer reference, to {reachable[-1] / _FINER:.0e}")
-            try:
-                truth = solve(problem, reachable[-1] / _FINER, _CHECKED).evaluate(points)
-            except AccuracyError as error:
-                progress(f"{case}: {reachable.pop():.0e} is left out: {error}")
-                continue
-            work = Work(problem, points, problem.parameters(_CHECKED), truth)
-            rows += [row for eps in reachable for row in compare(case, work, eps, threads, progress)]
-            break
+        domain, k, least = CASES[case]
+        reachable = sorted({eps for eps in targets if eps >= least}, reverse=True)
+        if min(targets) < least:
+            progress(f"{case}: eps below {least:.0e} is left out, since no finer reference is to be had")
+        if not reachable:
+            continue
+        ranges = {"parameters": family.family.parameters | {"k": k}}
+        problem = family.replace(domain=domain, family=family.family.model_copy(update=ranges))
+        progress(f"{case}: a finer reference, to {reachable[-1] / _FINER:.0e}")
+        points = domain.interior(POINTS)
+        truth = solve(problem, reachable[-1] / _FINER, _CHECKED).evaluate(points)
+        work = Work(problem, points, problem.parameters(_CHECKED), truth)
+        rows += [row for eps in reachable for row in compare(case, work, eps, threads, progress)]
+    if not rows:
+        raise InputError("every eps is below what these cases can be checked to; ask for a larger one")
     return rows
 
 
@@ -163,7 +181,7 @@ def table(rows: Sequence[Timing]) -> Table:
             r.error,
             _digits(1e3 * r.seconds_per_member),
             _digits(1e3 * r.seconds_alone),
-            _digits(r.speedup) if r.speedup >= 0.1 else f"1/{1 / r.speedup:.0f}",
+            r.speedup and (_digits(r.speedup) if r.speedup >= 0.1 else f"1/{1 / r.speedup:.0f}"),
             f"{r.setup_seconds:.1f}",
             round(r.peak_megabytes),
             r.break_even,
