@@ -14,8 +14,9 @@ import numpy as np
 import pytest
 from scipy.special import j0
 
-from fbno_problem import InputError, load
+from fbno_problem import Ball, Family, InputError, load
 from fbno_verification.batch import FamilyFile, Status, ground_truth, run_batch, stored_solutions
+from known import problem as manufactured
 
 FAMILY = """
 [domain]
@@ -174,6 +175,32 @@ def test_members_that_miss_eps_on_the_first_mesh_get_a_finer_one(tmp_path, monke
     expected = b + 0.75 * np.log(np.abs((1 - 0.95 * source.conj()) / (0.95 - source)))
     found = stored_solutions(tmp_path / "moving.h5", members)
     assert found.evaluate([[0.95, 0]])[:, 0] == pytest.approx(expected, abs=5e-4)
+
+
+def test_members_that_the_first_operator_misses_get_a_finer_one(tmp_path):
+    family = Family(size=300, parameters={"a": (0, 1)})
+    disc = Ball(radius=1, dimension=2)
+    a = manufactured(disc, family, alpha="u^2", exact="a").parameters(range(300))
+    rare = float(a[250, 0])
+    problem = manufactured(
+        disc, family, alpha="u^2", exact=f"0.3 + 0.02*cos((1 + 19*exp(-(1e5*(a - {rare}))^2))*x)"
+    )
+    assert run_batch(problem, tmp_path / "rare.h5", "operator") == (300, 0, 0)
+    data = contents(tmp_path / "rare.h5")
+    assert data["stages/1/members"].tolist() == data["stages/1/sample"].tolist() == [250]
+    k = 1 + 19 * np.exp(-((1e5 * (a - rare)) ** 2))
+    assert data["values"] == pytest.approx(0.3 + 0.02 * np.cos(k * data["points"][:, 0]), abs=2e-4)
+    assert run_batch(problem, tmp_path / "rare.h5", "operator") == (0, 300, 0)
+
+
+def test_the_operator_solves_a_family_up_to_its_fold(tmp_path):
+    """u - log(a) solves Gelfand's problem with the strength a, which has a solution up to a = 2."""
+    family = Family(size=300, parameters={"a": (0.5, 2.6)})
+    problem = manufactured(Ball(radius=1, dimension=2), family, alpha="exp(u)", f0="0", g="log(a)")
+    run_batch(problem, tmp_path / "fold.h5", "operator")
+    data = contents(tmp_path / "fold.h5")
+    expected = np.where(data["parameters"][:, 0] < 2, Status.SOLVED, Status.NO_SOLUTION)
+    assert data["status"].tolist() == expected.tolist()
 
 
 def test_another_problem_or_file_is_never_touched(whole, tmp_path):

@@ -195,6 +195,27 @@ class FamilyFile:
             rows["coefficients"] = _rows(file[f"stages/{stage}/coefficients"], slots)
         return rows, (self._checksums(stage, members, rows) == rows["checksum"]).all(axis=1)
 
+    def places(self, members: Members) -> tuple[Members, Members]:
+        """Each member's stage, which is the last that lists it, and its slot there."""
+        stages, slots = np.zeros((2, len(members)), dtype=np.int64)
+        with self.open() as file:
+            for stage in range(len(file["stages"])):
+                listed = file[f"stages/{stage}/members"][:]
+                here = np.isin(members, listed)
+                stages[here], slots[here] = stage, np.searchsorted(listed, members[here])
+        return stages, slots
+
+    def read_intact(self, stage: int, slots: Members, members: Members) -> Arrays:
+        """The rows of a stage's members, in any order. Raises InputError if one fails its checksum."""
+        distinct, first, order = np.unique(members, return_index=True, return_inverse=True)
+        rows, intact = self.read(stage, slots[first], distinct)
+        if not intact.all():
+            raise InputError(
+                f"{self.path}: member {distinct[intact.argmin()]} does not match its checksum, so the file was "
+                "altered or damaged; run the same fbno batch again to solve such members anew"
+            )
+        return {name: data[order] for name, data in rows.items()}
+
     def write(self, stage: int, slots: Members, members: Members, rows: Arrays) -> None:
         rows = {name: np.ascontiguousarray(data, ROWS.get(name, "<f8")) for name, data in rows.items()}
         rows = {**rows, "checksum": self._checksums(stage, members, rows)}

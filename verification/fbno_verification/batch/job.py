@@ -1,7 +1,7 @@
 """Solving a whole family into a file, alone or under mpiexec.
 
 Members are solved in fixed blocks, which the ranks share without talking to each other. A stage is
-one mesh with its members; those that miss eps on it go on to a stage with a finer one.
+one mesh or operator with its members; those that miss eps on it go on to a stage with a finer one.
 """
 
 import os
@@ -90,7 +90,7 @@ def run_batch(
     def extend(index: int) -> bool:
         """Whether there is a stage with this index, once it is added if some members wait for it."""
         if index == file.stage_count() and len(waiting := np.flatnonzero(file.status() == Status.DEFERRED)):
-            say(f"{len(waiting):,} members need a finer mesh")
+            say(f"{len(waiting):,} members need a finer mesh or grid")
             file.add_stage(plan(waiting, index))
         return index < file.stage_count()
 
@@ -158,7 +158,7 @@ def _run_stage(
             solve = solve or held.enter_context(worker.solver(stage, points))
             # The whole block, because the last bits of a matrix product depend on its other columns.
             parameters = problem.parameters(block.tolist())
-            symbols = dict(zip(problem.parameter_names, parameters.T[:, :, None], strict=True))
+            symbols = problem.named(parameters)
             rows = {**solve(block), "parameters": parameters}
             for name, expression, at in (("f0", problem.f0, points), ("g", problem.g, boundary)):
                 rows[name] = np.broadcast_to(evaluate(expression, at, symbols), (len(block), len(at)))

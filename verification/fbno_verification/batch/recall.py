@@ -36,24 +36,14 @@ def stored_solutions(
     if (unsolved := status != Status.SOLVED).any():
         first = unsolved.argmax()
         raise SolveError(f"{path}: member {wanted[first]} is not solved: its status is {status[first]}")
-    pieces, rows, waiting = [], [], np.ones(len(wanted), dtype=bool)
-    for index in reversed(range(file.stage_count())):  # a member belongs to the last stage that lists it
-        stage = file.stage(index)
-        here = np.flatnonzero(waiting & np.isin(wanted, stage["members"]))
-        if not len(here):
-            continue
-        distinct, order = np.unique(wanted[here], return_inverse=True)
-        stored, intact = file.read(index, np.searchsorted(stage["members"], distinct), distinct)
-        if not intact.all():
-            raise InputError(
-                f"{path}: member {distinct[intact.argmin()]} does not match its checksum, so the file was "
-                "altered or damaged; run the same fbno batch again to solve such members anew"
-            )
-        part = Part(stage_meshes(stage)[-1], np.arange(len(here)), stored["coefficients"][order])
-        arrays: dict[str, Any] = {name: stored[name][order] for name in _PER_MEMBER}
+    (stages, slots), pieces, rows = file.places(wanted), [], []
+    for stage in np.unique(stages).tolist():
+        here = np.flatnonzero(stages == stage)
+        stored = file.read_intact(stage, slots[here], wanted[here])
+        part = Part(stage_meshes(file.stage(stage))[-1], np.arange(len(here)), stored["coefficients"])
+        arrays: dict[str, Any] = {name: stored[name] for name in _PER_MEMBER}
         pieces.append(Solutions(problem, [part], **arrays))
         rows.append(here)
-        waiting[here] = False
     return _joined(pieces, rows)
 
 

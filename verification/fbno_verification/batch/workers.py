@@ -2,17 +2,18 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from functools import cached_property
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from fbno_problem import Array, Problem, Progress
+from fbno_problem import Array, Problem, Progress, SolveError
 
 from .file import Arrays, Members, Status
 
 if TYPE_CHECKING:
+    from fbno_operator import NeuralOperator
     from fbno_reference import CurvedMesh
 
 # A stage's mesh is chosen for this many of its members, at this share of eps so that it suits most others.
@@ -112,32 +113,47 @@ class OperatorWorker:
         if not alone:
             torch.set_num_threads(1)
         self.problem, self.eps, self.build, self.progress = problem, eps, build, progress
+        self._operator = lru_cache(1)(self._build)
 
-    @cached_property
-    def operator(self) -> Any:
+    def _build(self, sample: tuple[int, ...]) -> "NeuralOperator":
         import fbno_operator
 
-        return fbno_operator.build(self.problem, self.eps, self.build, progress=self.progress)
+        return fbno_operator.build(
+            self.problem, self.eps, self.build, members=sample or None, progress=self.progress
+        )
 
     def prepare(self) -> None:
-        _ = self.operator
+        self._operator(())
 
     def plan(self, members: Members, index: int) -> Arrays:
-        return {}
+        """A later stage's operator is built from members that the one before it missed."""
+        sample = members[: PILOTS if index else 0]
+        try:
+            self._operator(tuple(sample.tolist()))
+        except SolveError as error:
+            self.progress(str(error))
+            return {"sample": sample[:0], "last": np.array(True)}
+        return {"sample": sample, "last": np.array(index + 1 == MAX_STAGES)}
 
     @contextmanager
     def solver(self, stage: Arrays, points: Array) -> Iterator[BlockSolver]:
         from fbno_operator.inputs import Inputs
 
-        at_points = self.operator.at(points, self.problem.size)
+        sample = stage.get("sample", stage["members"][:0])
+        at_points = self._operator(tuple(sample.tolist())).at(points, len(stage["members"]))
 
         def solve(members: Members) -> Arrays:
             u, found = at_points.solve(Inputs.of_members(self.problem, members.tolist()))
-            solved, count = found.error_estimate <= self.eps, len(members)
+            solved, count = found.ok, len(members)
+            status = np.select(
+                [solved, found.error_estimate < 1], [Status.SOLVED, Status.INACCURATE], Status.NO_SOLUTION
+            )
+            if not stage.get("last"):  # data that the grid cannot resolve may leave no correct digit
+                status[~solved & np.isfinite(found.error_estimate) & ~np.isin(members, sample)] = (
+                    Status.DEFERRED
+                )
             return {
-                "status": np.select(
-                    [solved, found.error_estimate < 1], [Status.SOLVED, Status.INACCURATE], Status.NO_SOLUTION
-                ),
+                "status": status,
                 "coefficients": np.zeros((count, 0)),
                 "values": np.where(solved[:, None], u.numpy(), np.nan),
                 "error_estimate": found.error_estimate,
