@@ -18,7 +18,6 @@ from .stored import Stored
 from .tensor_basis import BLOCK, Derivative, TensorBasis
 
 _POINTS_AT_ONCE = 512
-_CACHED_ENTRIES = 10**8  # of the poles' values at the nodes; beyond this they are computed at each use
 
 
 class Field(NamedTuple):
@@ -65,11 +64,13 @@ class Volume(Stored):
 
 
 def make_volume(geometry: Geometry, resolution: int, degree: int | None, tolerance: float) -> Volume:
-    """`tolerance` is the relative error that compression and regularisation may add."""
+    """Compression and regularisation add a relative error of a few times `tolerance`."""
     grid = make_grid(geometry, resolution, degree or 0)
     split = None if degree is None else make_split(geometry, grid, degree, tolerance)
-    # The compression's error is far below its tolerance, since a resolved source has little in the high modes.
-    return Volume(grid=grid, convolution=make_convolution(geometry, grid.shape, 100 * tolerance), split=split)
+    # A resolved source has so little in the high modes that the compression errs by 1/200 of its tolerance.
+    return Volume(
+        grid=grid, convolution=make_convolution(geometry, grid.shape, 1000 * tolerance), split=split
+    )
 
 
 class WaveletKernel(Stored):
@@ -147,7 +148,7 @@ class Green(Stored):
         in all. `owner` keeps any matrix."""
         points = [target.nodes if isinstance(target, Grid) else target for target in targets]
         if repaid(len(self.grid.nodes), sum(map(len, points)), uses):
-            return kept(owner, (self, *targets), lambda: self.matrix(torch.cat(points)))
+            return kept(owner, ("G", *targets), lambda: self.matrix(torch.cat(points)))
         return partial(self._sampled, targets=targets)
 
     def for_uses(self, count: float) -> Linear:
@@ -206,10 +207,7 @@ class Green(Stored):
         """A field at all the nodes of a grid, this one or another."""
         terms = [basis.on_nodes(part, grid) for basis, part in self.tensor_parts(field)]
         if field.harmonic is not None:
-            poles = self.harmonics.poles
-            if grid is self.grid and len(grid.nodes) * poles.size <= _CACHED_ENTRIES:
-                terms.append(field.harmonic @ poles.derived(grid, partial(poles.matrix, grid.nodes)).T)
-            else:
-                terms.append(poles(field.harmonic, grid.nodes))
+            uses = math.inf if grid is self.grid else 0
+            terms.append(self.harmonics.poles.onto(grid.nodes, uses, self.harmonics)(field.harmonic))
         total: Tensor = sum(terms[1:], terms[0])
         return total

@@ -71,7 +71,7 @@ class Poles(Stored):
     def onto(self, points: Tensor, uses: float, owner: Stored) -> Linear:
         """From strengths to values at these points, for `uses` rows in all. `owner` keeps any matrix."""
         if repaid(self.size, len(points), uses):
-            return kept(owner, (self, points), lambda: self.matrix(points).T)
+            return kept(owner, ("poles", points), lambda: self.matrix(points).T)
         return lambda strengths: self(strengths, points)
 
 

@@ -21,6 +21,7 @@ from .inputs import Function, Inputs, Parameters
 from .network import CNO
 from .picard import Picard, spectral_radius
 from .reaction import Pointwise, Reaction, exact, horner
+from .sizes import ranks, sizes
 from .solutions import Solutions
 from .stored import Stored
 
@@ -180,14 +181,14 @@ class NeuralOperator(Stored):
         contraction = partial(spectral_radius, picard.green, alpha(slice(len(green.grid.nodes))), estimate.u)
         return Solutions(self, source, w_g, estimate.total + self.box.rounding, contraction)
 
-    def unroll(self, f0: Tensor, g: Tensor, first: Tensor | None = None) -> Callable[[int], Solutions]:
+    def unroll(self, f0: Tensor, g: Tensor) -> Callable[[int], Solutions]:
         """For inputs from `sample`, the unchecked output of the network with any number of steps.
 
-        Deeper networks extend shallower ones, so each step is taken once. `first` replaces the first source.
+        Deeper networks extend shallower ones, so each step is taken once.
         """
         w_g = self.green.extend(g)
         picard = self.picard(f0, w_g)
-        sources = [picard.forcing * self.damping if first is None else first]
+        sources = [picard.forcing * self.damping]
         following = picard.iterates(sources[0])
 
         def output(steps: int) -> Solutions:
@@ -242,15 +243,7 @@ class NeuralOperator(Stored):
 
     @property
     def ranks(self) -> dict[str, int]:
-        """The frame functions in each part. In the `paper` build, Psi and the biases share theirs."""
-        green, split = self.green, self.green.volume.split
-        if green.wavelets is not None:
-            return {"psi": green.wavelets.frame.size, "polynomial": 0, "bias": 0}
-        return {
-            "psi": green.harmonics.poles.size if green.modes is None else len(green.modes),
-            "polynomial": 0 if split is None else split.sources.size,
-            "bias": 1 + len(bias_terms(self.reaction)),
-        }
+        return ranks(self.green, self.reaction)
 
     @property
     def rank(self) -> int:
@@ -259,26 +252,13 @@ class NeuralOperator(Stored):
     @property
     def details(self) -> dict[str, Any]:
         """The network's size, read from its layers, and the discretisation under it."""
-        return dict(self.derived("details", self._details))
-
-    def _details(self) -> dict[str, Any]:
-        network, ranks, expansion = self.network(), self.ranks, self.reaction.expansion
-        # The kernel's c_nm and the biases' expansions are the same in every layer, and count once.
-        shared = ranks["psi"] ** 2 + ranks["polynomial"] ** 2
-        shared += 0 if expansion is None else expansion[bias_terms(self.reaction)].numel()
+        size = self.derived("sizes", lambda: sizes(self.network(), self.reaction))
         return {
             "build": self.build,
-            "depth": network.depth,
-            "width": network.width,
-            "rank": self.rank,
-            "parameters": shared + sum(weights.numel() for weights in network.layers.parameters()),
+            **size,
             "lifting": self.lifting,
-            "ranks": ranks,
             "picard_steps": self.steps,
             "damping": self.damping,
-            "alpha_degree": self.reaction.degree,
-            "nodes": len(self.green.grid.nodes),
-            "s_gamma_rank": self.green.harmonics.poles.size,
         }
 
     def __repr__(self) -> str:

@@ -78,9 +78,10 @@ class Specialised(Stored):
         if problem.family and problem.family.parameters:
             rows = values.detach().numpy()
             usual &= torch.from_numpy((problem.admissible(rows) == rows).all(axis=1)).to(usual)
-        for others in torch.nonzero(~usual)[:, 0].split(_BATCH) if not usual.all() else ():
-            named = Inputs.named(problem, values[others])
-            u[others] = self.operator(problem.f0, problem.g, self.outputs, parameters=named)
+        if len(others := torch.nonzero(~usual)[:, 0]):
+            whole = self.operator.at(self.outputs, len(others))
+            for some in others.split(_BATCH):
+                u[some] = whole(problem.f0, problem.g, parameters=Inputs.named(problem, values[some]))
         return u
 
     def reduced(self, parameters: Tensor) -> tuple[Tensor, Tensor]:

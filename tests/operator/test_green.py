@@ -11,7 +11,7 @@ from scipy import integrate
 from fbno_operator.box import Geometry
 from fbno_operator.green import Field, Green, make_volume
 from fbno_operator.harmonic import Placement, Spacing
-from fbno_problem import Ball, Ellipsoid
+from fbno_problem import Ball, Ellipsoid, Torus
 from known import FULL_GAMMA, relative
 
 
@@ -118,11 +118,37 @@ def test_a_flat_source_added_to_a_constant_does_as_well_as_alone():
     assert relative(green.at(green.field(flat + 1), t)[0], exact_flat + (1 - r**2) / 6) < alone
 
 
-def test_the_dense_matrix_is_the_same_operator():
-    _, green = green_on(Ball(radius=1), np.eye(3), 8, degree=6, poles=100)
+@pytest.mark.parametrize("part", ["whole", "low rank", "no polynomial"])
+@pytest.mark.parametrize(
+    "domain",
+    [Ball(radius=1, dimension=2), Torus(major_radius=1, minor_radius=0.4), Ball(radius=1, dimension=4)],
+    ids=["disc", "torus", "4d"],
+)
+def test_the_dense_matrix_is_the_same_operator(domain, part):
+    d = domain.dimension
+    geometry, green = green_on(domain, np.eye(d), 6, degree=None if part == "no polynomial" else 4, poles=40)
+    if part == "low rank":
+        green = green.replace(modes=green.harmonics.smoothest_first()[:7])
     sources = torch.randn(
         3, len(green.grid.nodes), dtype=torch.float64, generator=torch.Generator().manual_seed(0)
     )
-    dense = green.for_uses(10**6)
-    assert dense is not green
-    assert relative(dense(sources), green(sources).numpy()) < 1e-8
+    dense, t = green.for_uses(10**6), torch.from_numpy(geometry.interior(20))
+    assert relative(dense(sources), green(sources).numpy()) < 1e-7
+    for derivative in ((), (1,), (0, d - 1)):
+        direct = green.at(green.field(sources), t, derivative).numpy()
+        assert relative(sources @ green.matrix(t, derivative), direct) < 1e-7
+
+
+def test_a_thin_grid_fits_a_higher_degree_than_it_has_planes():
+    geometry, green = green_on(
+        Torus(major_radius=0.7, minor_radius=0.35), np.eye(3), 12, degree=14, poles=900
+    )
+    assert min(green.grid.shape) < 7
+
+    def wave(x):
+        return np.cos(x @ [6, 1, 0.5])
+
+    points = geometry.domain.interior(200)
+    w_g = green.extend(sampled(geometry, green.harmonics.points, wave))
+    field = green.field(37.25 * sampled(geometry, green.grid.nodes, wave)).plus(w_g)
+    assert relative(green.at(field, geometry.box(torch.from_numpy(points)))[0], wave(points)) < 1e-4

@@ -2,15 +2,14 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from scipy.special import i0, j0
 
 import fbno_problem as fp
 from fbno_problem import AccuracyError, Equation, InputError, Problem, SolveError, derivative
 from fbno_problem.cad import gmsh_session
 from fbno_problem.evaluation import evaluate
-from fbno_reference import solve
+from fbno_reference import Discretisation, solve
 
 DISC = fp.Ball(radius=1, dimension=2)
 SHAPES = [
@@ -177,3 +176,14 @@ def test_four_dimensions_without_symmetry_are_refused(name, change):
     problem = Problem(domain=fp.Ball(radius=1, dimension=4), equation=Equation(f0="-1")).replace(**change)
     with pytest.raises(InputError, match=f"symmetric about the x4 axis.* changes {name}"):
         solve(problem)
+
+
+@pytest.mark.parametrize(
+    ("alpha", "f0"), [("u^2", "-1"), ("exp(u)", "0.1*x"), ("-40*u^3", "-5"), ("u^2", "-6.5")]
+)
+def test_a_degree_that_goes_on_from_the_one_below_ends_where_a_fresh_start_does(alpha, f0):
+    problem = Problem(domain=DISC, equation=Equation(alpha=alpha, f0=f0, g="0.1*y"))
+    found, points = solve(problem, 1e-7), DISC.interior(100)
+    with Discretisation(problem, found.parts[0].mesh) as fresh:
+        cold = fresh.probe(points).evaluate(fresh.solve(problem.parameters([0]), 1e-12).coefficients)
+    assert np.linalg.norm(found.evaluate(points) - cold) <= 3e-9 * np.linalg.norm(cold)
