@@ -24,7 +24,6 @@ dependencies:
   - matplotlib-base>=3.8
   - pydantic>=2.7
   - typer>=0.12
-  - rich>=13
   - jinja2>=3.1
   - threadpoolctl>=3
   - filelock>=3.12

@@ -13,9 +13,10 @@ import numpy as np
 import fbno_reference
 from fbno_operator.fbsde import Simulator, standard_error
 from fbno_problem import Ball, Ellipsoid, Equation, Problem, Torus
+from shared import FULL_GAMMA
 
 COUNT = 100_000
-FULL = np.array([[1, 0.3, 0.1], [0.3, 0.8, -0.2], [0.1, -0.2, 0.6]])
+FULL = np.array(FULL_GAMMA)
 AXES = np.array([1, 0.8, 0.5])
 
 

@@ -5,8 +5,6 @@ OMP_NUM_THREADS=1 ./run python benchmarks/fbsde_speed.py [FILE]
 """
 
 import sys
-import time
-from collections.abc import Callable
 from pathlib import Path
 
 import basix.ufl
@@ -21,20 +19,11 @@ import fbno_reference
 from fbno_operator.fbsde import FBNO
 from fbno_problem import Array
 from fbno_reference.solver.forms import make_space
+from shared import seconds
 
 MEMBERS, PATHS, EPS = 64, 1000, 1e-4
 DOLFINX_POINTS = 5000  # its cost is linear in points and in members, and the whole takes many minutes
 STUDY = Path(__file__).parents[1] / "fbno/examples/ball.toml"
-
-
-def seconds(work: Callable[[], object], repeats: int = 2) -> float:
-    """The least processor time."""
-    times = []
-    for _ in range(repeats):
-        start = time.process_time()
-        work()
-        times.append(time.process_time() - start)
-    return min(times)
 
 
 def dolfinx_seconds(truth: fbno_reference.Solutions, points: Array) -> float:

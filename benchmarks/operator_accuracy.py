@@ -6,40 +6,26 @@ python benchmarks/operator_accuracy.py [NAME ...]
 import sys
 import tempfile
 import time
-from pathlib import Path
 
 import numpy as np
 
 import fbno
+from shared import FULL_GAMMA, filleted_box
 
-GAMMA = [[1, 0.3, 0.1], [0.3, 0.8, -0.2], [0.1, -0.2, 0.6]]
 DATA = {"alpha": "u^2 - 0.5*u^3", "f0": "-2*cos(2*x + y + 0.3)", "g": "0.3*sin(x + z)*exp(y/4)"}
 BUMP = "-30*max(0, 1 - ((x - 0.4)^2 + y^2 + z^2)/0.16)^4"
 FLAT = "-8*(1 - x^2 - y^2 - z^2)^6"
-
-
-def filleted_box(folder: Path) -> fbno.Solid:
-    import gmsh
-
-    gmsh.initialize(interruptible=False)
-    gmsh.option.setNumber("General.Terminal", 0)
-    box = gmsh.model.occ.addBox(-0.8, -0.6, -0.5, 1.6, 1.2, 1.0)
-    gmsh.model.occ.fillet([box], [tag for _, tag in gmsh.model.occ.getEntities(1)], [0.25])
-    gmsh.model.occ.synchronize()
-    gmsh.write(str(folder / "box.step"))
-    gmsh.finalize()
-    return fbno.Solid(path=str(folder / "box.step"))
 
 
 def axial(d: int) -> dict[str, str]:
     return {"f0": f"-2*cos(2*x{d} + 0.3)", "g": f"0.3*sin(x{d}) + 0.1"}
 
 
-def cases(folder: Path) -> dict:
+def cases(folder: str) -> dict:
     ball = fbno.Ball(radius=1)
     return {
         "ball": (ball, {}, 1e-8),
-        "ellipsoid": (fbno.Ellipsoid(semi_axes=(1, 0.8, 0.6)), {"gamma": GAMMA}, 1e-7),
+        "ellipsoid": (fbno.Ellipsoid(semi_axes=(1, 0.8, 0.6)), {"gamma": FULL_GAMMA}, 1e-7),
         "shell": (fbno.Shell(inner_radius=0.4, outer_radius=1), {}, 1e-6),
         "torus": (fbno.Torus(major_radius=0.7, minor_radius=0.35), {}, 1e-6),
         "peanut": (fbno.Star(radius="0.6 + 0.4*z^2"), {}, 1e-6),
@@ -58,7 +44,7 @@ def cases(folder: Path) -> dict:
 def main() -> None:
     print("| problem | eps | error | estimate | nodes | poles | build, CPU s |\n|" + "---|" * 7)
     with tempfile.TemporaryDirectory() as folder:
-        for name, (domain, changes, eps) in cases(Path(folder)).items():
+        for name, (domain, changes, eps) in cases(folder).items():
             if sys.argv[1:] and name not in sys.argv[1:]:
                 continue
             problem = fbno.Problem(domain=domain, equation=fbno.Equation(**DATA | changes))

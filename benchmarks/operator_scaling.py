@@ -1,8 +1,6 @@
 """How the operator's cost grows with the grid, the members and the query points, as ratios within one run."""
 
 import math
-import time
-from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -10,15 +8,7 @@ import torch
 import fbno
 from fbno_operator.box import Geometry
 from fbno_operator.green import make_volume
-
-
-def seconds(work: Callable[[], object]) -> float:
-    times = []
-    for _ in range(3):
-        start = time.process_time()
-        work()
-        times.append(time.process_time() - start)
-    return min(times)
+from shared import seconds
 
 
 def show(title: str, costs: dict[int, float]) -> None:

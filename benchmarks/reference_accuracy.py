@@ -10,26 +10,15 @@ from pathlib import Path
 import numpy as np
 
 import fbno_problem as fp
-from fbno_problem.cad import gmsh_session
 from fbno_problem.evaluation import evaluate
 from fbno_reference import Solutions, solve
+from shared import FULL_GAMMA, filleted_box
 
 CASES = Path(__file__).parents[1] / "tests" / "cases"
 LOOSER = {"capsule": 1e-6, "bump": 1e-5, "fold": 1e-5}
-GAMMA = [[1, 0.3, 0.1], [0.3, 0.8, -0.2], [0.1, -0.2, 0.6]]
-SMOOTH = fp.Equation(gamma=GAMMA, alpha="u^2", exact="0.2 + 0.3*sin(2*x + y)*exp(z)")
+SMOOTH = fp.Equation(gamma=FULL_GAMMA, alpha="u^2", exact="0.2 + 0.3*sin(2*x + y)*exp(z)")
 EXIT_TIME = fp.Equation(f0="-1", g="0")
 SUPERELLIPSOID = fp.Superellipsoid(semi_axes=(1, 0.8, 0.6), exponent=1.5)
-
-
-def filleted_box(folder: str) -> fp.Solid:
-    """2 x 1.4 x 1, with every edge rounded by 0.2."""
-    with gmsh_session({}) as gmsh:
-        occ = gmsh.model.occ
-        occ.fillet([occ.addBox(-1, -0.7, -0.5, 2, 1.4, 1)], [tag for _, tag in occ.getEntities(1)], [0.2])
-        occ.synchronize()
-        gmsh.write(f"{folder}/box.step")
-    return fp.Solid(path=f"{folder}/box.step")
 
 
 def timed(problem: fp.Problem, eps: float) -> tuple[Solutions, str]:

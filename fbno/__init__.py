@@ -8,43 +8,43 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from fbno_operator import (
-        CNO,
-        NeuralOperator,
-        PolynomialNetwork,
-        build,
-        load_operator,
-        save_operator,
-        specialise,
+        CNO as CNO,
+        NeuralOperator as NeuralOperator,
+        PolynomialNetwork as PolynomialNetwork,
+        build as build,
+        load_operator as load_operator,
+        save_operator as save_operator,
+        specialise as specialise,
     )
-    from fbno_operator.fbsde import FBNO, NeuralSDE, Simulator
+    from fbno_operator.fbsde import FBNO as FBNO, NeuralSDE as NeuralSDE, Simulator as Simulator
     from fbno_problem import (
-        AccuracyError,
-        Ball,
-        Capsule,
-        Ellipsoid,
-        Equation,
-        Family,
-        InputError,
-        Problem,
-        Shell,
-        SobolevBall,
-        Solid,
-        SolveError,
-        Star,
-        Superellipsoid,
-        Torus,
-        load,
-        read_points,
+        AccuracyError as AccuracyError,
+        Ball as Ball,
+        Capsule as Capsule,
+        Ellipsoid as Ellipsoid,
+        Equation as Equation,
+        Family as Family,
+        InputError as InputError,
+        Problem as Problem,
+        Shell as Shell,
+        SobolevBall as SobolevBall,
+        Solid as Solid,
+        SolveError as SolveError,
+        Star as Star,
+        Superellipsoid as Superellipsoid,
+        Torus as Torus,
+        load as load,
+        read_points as read_points,
     )
-    from fbno_verification.batch import run_batch
-    from fbno_verification.dataset import FamilyDataset
-    from fbno_verification.scoring import score
-    from fbno_verification.testing import assert_converges, assert_meets
-    from fbno_verification.training import load_trained, train
-    from fbno_verification.verify import verify
+    from fbno_verification.batch import run_batch as run_batch
+    from fbno_verification.dataset import FamilyDataset as FamilyDataset
+    from fbno_verification.scoring import score as score
+    from fbno_verification.testing import assert_converges as assert_converges, assert_meets as assert_meets
+    from fbno_verification.training import load_trained as load_trained, train as train
+    from fbno_verification.verify import verify as verify
 
-    from .gallery import example
-    from .solving import solve
+    from .gallery import example as example
+    from .solving import solve as solve
 
 _NAMES = {
     "fbno_problem": [
@@ -86,45 +86,7 @@ _NAMES = {
     "fbno.solving": ["solve"],
 }
 _MODULES = {name: module for module, names in _NAMES.items() for name in names}
-__all__ = [
-    "CNO",
-    "FBNO",
-    "AccuracyError",
-    "Ball",
-    "Capsule",
-    "Ellipsoid",
-    "Equation",
-    "Family",
-    "FamilyDataset",
-    "InputError",
-    "NeuralOperator",
-    "NeuralSDE",
-    "PolynomialNetwork",
-    "Problem",
-    "Shell",
-    "Simulator",
-    "SobolevBall",
-    "Solid",
-    "SolveError",
-    "Star",
-    "Superellipsoid",
-    "Torus",
-    "assert_converges",
-    "assert_meets",
-    "build",
-    "example",
-    "load",
-    "load_operator",
-    "load_trained",
-    "read_points",
-    "run_batch",
-    "save_operator",
-    "score",
-    "solve",
-    "specialise",
-    "train",
-    "verify",
-]
+__all__ = [*_MODULES]
 
 
 def __getattr__(name: str) -> Any:

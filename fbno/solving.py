@@ -50,8 +50,7 @@ def _require_exact(problem: Problem, members: Sequence[int], solutions: Solution
     if problem.exact is None or (problem.family and problem.family.sobolev_ball):
         return
     points = problem.domain.interior(_COMPARED_POINTS)
-    values = dict(zip(problem.parameter_names, problem.parameters(members).T[..., None], strict=True))
-    exact = np.atleast_2d(evaluate(problem.exact, points, values))
+    exact = np.atleast_2d(evaluate(problem.exact, points, problem.named(problem.parameters(members))))
     errors, norms = (np.linalg.norm(v, axis=1) for v in (solutions.evaluate(points) - exact, exact))
     if (errors > _SAMPLING * eps * norms)[np.broadcast_to(norms > 0, errors.shape)].any():
         raise SolveError(

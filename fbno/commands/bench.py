@@ -1,6 +1,5 @@
 """fbno bench"""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -24,8 +23,8 @@ def bench(
 ) -> None:
     """Time the operator against the batched reference and tutorial Newton, at equal error."""
     from fbno_problem import InputError, require_eps
-    from fbno_verification.bench import CASES, QUICK, bench, draw, table
-    from fbno_verification.report import markdown_table, write_page
+    from fbno_verification.bench import CASES, QUICK, bench, table, write_timings
+    from fbno_verification.report import markdown_table, write_json
 
     for name in set(case or ()) - set(CASES):
         raise InputError(f"there is no case {name!r}; the cases are {', '.join(CASES)}")
@@ -40,9 +39,10 @@ def bench(
         threads,
         options.progress(),
     )
-    result = {"threads": threads, "rows": [asdict(row) for row in rows]}
+    result = {"threads": threads, "rows": rows}
     if out is not None:
-        write_page(out / "bench", "Work against precision", result, [table(rows)], draw(rows))
+        write_json(out / "bench.json", result)
+        write_timings(rows, out / "bench.md")
     if as_json:
         options.report(result, as_json)
     else:

@@ -1,6 +1,5 @@
 """The arguments and options that several commands share, and how they print."""
 
-import json
 import math
 import os
 import sys
@@ -24,6 +23,7 @@ class Build(StrEnum):
 
 
 EPS = 1e-4
+PICTURES = (".png", ".svg", ".pdf")
 
 File = Annotated[Path, typer.Argument(metavar="FILE", help="The problem file (TOML).", show_default=False)]
 With = Annotated[
@@ -71,7 +71,9 @@ def require_output(path: Path | None, *suffixes: str) -> None:
 def report(result: Mapping[str, Any], as_json: bool) -> None:
     """Print a command's result on stdout."""
     if as_json:
-        print(json.dumps(result))
+        from pydantic_core import to_json
+
+        print(to_json(result, inf_nan_mode="null").decode())
         return
     width = max(map(len, result))
     for key, value in result.items():

@@ -1,14 +1,12 @@
 """`fbno paths`: one member's FBSDE, from a start up to the exit time."""
 
-import io
-import math
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from .options import EPS, File, Json, Member, progress, report
+from .options import EPS, PICTURES, File, Json, Member, progress, report, require_output
 
 if TYPE_CHECKING:
     from fbno_problem import Array, Domain
@@ -16,7 +14,6 @@ if TYPE_CHECKING:
 # By dimension: Y and Z are evaluated on about this many points of the first paths, which takes seconds.
 _CHECKED_ROWS = {2: 200_000, 3: 200_000, 4: 30_000, 5: 10_000}
 _FEWEST_CHECKED = 8
-_PICTURES = (".png", ".svg", ".pdf")
 
 
 def paths(
@@ -56,12 +53,12 @@ def paths(
     import numpy as np
 
     from fbno_operator.fbsde import Simulator, solve_with_gradient, standard_error
-    from fbno_problem import AccuracyError, load, write_whole
+    from fbno_problem import AccuracyError, load, replacing
     from fbno_verification.fbsde import backward_sums, draw_paths, sample_paths
     from fbno_verification.fbsde.processes import diffusion, one_member
 
-    _require_file("--out", out, (".npz",))
-    _require_file("--plot", plot, _PICTURES)
+    require_output(out, ".npz")
+    require_output(plot, *PICTURES)
     problem, target = load(file), EPS if eps is None else eps
     point = _read_start(start, problem.domain)
     simulator = Simulator(problem, dt=dt, horizon=horizon)
@@ -92,13 +89,11 @@ def paths(
     payoffs, gradient = sums.terminal + sums.alpha - sums.f0, solution.evaluate(point, 1)[0, 0]
 
     if out:
-        buffer = io.BytesIO()
-        np.savez(buffer, **vars(kept), Y=y, Z=z)
-        write_whole(out, buffer.getvalue())
+        with replacing(out) as opened:
+            np.savez(opened, **vars(kept), Y=y, Z=z)
     if plot:
-        buffer = io.BytesIO()
-        draw_paths(sample_paths(problem, solution, kept)).savefig(buffer, format=plot.suffix[1:], dpi=150)
-        write_whole(plot, buffer.getvalue())
+        with replacing(plot) as opened:
+            draw_paths(sample_paths(problem, solution, kept)).savefig(opened, format=plot.suffix[1:], dpi=150)
     result = {
         "y0": float(solution.evaluate(point)[0, 0]),
         "z0": (diffusion(problem) @ gradient).tolist(),
@@ -116,7 +111,7 @@ def paths(
         "horizon": simulator.horizon,
         "seed": seed,
     }
-    report({key: _without_nan(value) for key, value in result.items()}, as_json)
+    report(result, as_json)
 
 
 def _read_start(text: str | None, domain: "Domain") -> "Array":
@@ -139,17 +134,5 @@ def _read_start(text: str | None, domain: "Domain") -> "Array":
         ) from None
 
 
-def _require_file(option: str, path: Path | None, suffixes: tuple[str, ...]) -> None:
-    from fbno_problem import InputError
-
-    if path is not None and (path.suffix.lower() not in suffixes or path.is_dir()):
-        raise InputError(f"{option} {path}: must be a file whose name ends in {' or '.join(suffixes)}")
-
-
 def _warn(message: str) -> None:
     print(f"fbno: warning: {message}", file=sys.stderr)
-
-
-def _without_nan(value: Any) -> Any:
-    """One path has no standard error, and JSON has no NaN."""
-    return None if isinstance(value, float) and math.isnan(value) else value

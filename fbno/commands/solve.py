@@ -14,8 +14,15 @@ if TYPE_CHECKING:
 
 def solve(
     file: options.File,
-    solver: options.With = Solver.reference,
-    build: options.BuildOption = Build.adapted,
+    solver: Annotated[
+        Solver | None,
+        typer.Option(
+            "--with", case_sensitive=False, help="FEniCSx, or the neural operator. [default: reference]"
+        ),
+    ] = None,
+    build: Annotated[
+        Build | None, typer.Option(case_sensitive=False, help="The operator's frame. [default: adapted]")
+    ] = None,
     eps: options.Eps = options.EPS,
     at: Annotated[
         Path | None, typer.Option(help="A CSV file with a point in each row. By default, the middle.")
@@ -23,7 +30,7 @@ def solve(
     member: options.Member = 0,
     saved: Annotated[
         Path | None,
-        typer.Option("--load", help="Use an operator that `fbno build` saved, whatever --with says."),
+        typer.Option("--load", help="Use an operator that `fbno build` saved."),
     ] = None,
     out: Annotated[Path | None, typer.Option(help="Write u for ParaView, as U.vtkhdf.")] = None,
     picture: Annotated[
@@ -32,7 +39,7 @@ def solve(
     as_json: options.Json = False,
 ) -> None:
     """Solve one problem, and print u and its gradient. Under mpiexec the reference's mesh is partitioned."""
-    from fbno_problem import load, read_points, require_eps
+    from fbno_problem import InputError, load, read_points, require_eps
 
     from ..solving import solve as run
 
@@ -40,13 +47,18 @@ def solve(
     problem = load(file)
     points = problem.domain.middle[None] if at is None else read_points(at, problem.domain)
     options.require_output(out, ".vtkhdf")
-    options.require_output(picture, ".png", ".svg", ".pdf")
+    options.require_output(picture, *options.PICTURES)
     if saved is None:
+        solver, build = solver or Solver.reference, build or Build.adapted
         solutions = run(
             problem, solver.value, eps, members=[member], build=build.value, progress=options.progress()
         )
+    elif solver == Solver.reference:
+        raise InputError(
+            "--load uses a saved operator, and --with reference uses none; leave out one of them"
+        )
     else:
-        solutions = _with_saved(saved, problem, member, eps)
+        solutions = _with_saved(saved, problem, member, eps, build)
     if not options.first_rank():
         return
     if out or picture:
@@ -71,9 +83,15 @@ def solve(
             print(f"u{options.show(point)} = {u:.10g}   grad u = {options.show(gradient)}")
 
 
-def _with_saved(path: Path, problem: "Problem", member: int, eps: float) -> "Solutions":
+def _with_saved(path: Path, problem: "Problem", member: int, eps: float, build: Build | None) -> "Solutions":
     import fbno_operator
+    from fbno_problem import InputError
 
-    solutions = fbno_operator.load_operator(path).replace(eps=eps).solve_members(problem, [member])
+    operator = fbno_operator.load_operator(path)
+    if build not in (None, operator.build):
+        raise InputError(
+            f"{path}: holds the {operator.build} build; leave out --build {build}, or build that"
+        )
+    solutions = operator.replace(eps=eps).solve_members(problem, [member])
     solutions.require_accurate()
     return solutions

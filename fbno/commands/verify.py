@@ -2,12 +2,15 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ..gallery import example
 from . import options
+
+if TYPE_CHECKING:
+    from fbno_problem import Problem
 
 STUDIES = ("ball", "torus", "capsule", "superellipsoid", "ball-4d")
 """The examples that --all reports on. The first is the built-in study."""
@@ -46,17 +49,7 @@ def verify(
     problem = example(STUDIES[0]) if file is None else load(file)
 
     if operator is not None:
-        from fbno_verification.scoring import verify_operator
-
-        score = verify_operator(
-            problem, operator, out, options.EPS if eps is None else eps, norm, truth, options.progress()
-        )
-        if options.first_rank():
-            errors = {name: error.worst for name, error in score.errors.items()}
-            options.report({"met": score.met, "errors": errors, "report": str(out / "report.md")}, as_json)
-        if not score.met:
-            raise SolveError(score.summary)
-        return None
+        return _score(problem, operator, out, options.EPS if eps is None else eps, norm, truth, as_json)
 
     from fbno_verification.verify import verify as run
 
@@ -86,6 +79,33 @@ def verify(
                 f"{check.name} ({check.value:.1e} > {check.bound:.1e})"
             )
     return None
+
+
+def _score(
+    problem: "Problem",
+    spec: str,
+    out: Path,
+    eps: float,
+    norms: list[str] | None,
+    truth: Path | None,
+    as_json: bool,
+) -> None:
+    from fbno_problem import SolveError, require_eps
+    from fbno_problem.ranks import on_every_rank, on_first_rank
+    from fbno_verification.batch import world
+    from fbno_verification.protocol import make_operator
+    from fbno_verification.score_report import write_score
+    from fbno_verification.scoring import score
+
+    require_eps(eps)
+    operator = on_every_rank(world(), lambda: make_operator(spec, problem))
+    result = score(operator, problem, eps, norms, truth, options.progress())
+    on_first_rank(world(), lambda: write_score(result, spec, problem, out))
+    if options.first_rank():
+        errors = {name: error.worst for name, error in result.errors.items()}
+        options.report({"met": result.met, "errors": errors, "report": str(out / "report.md")}, as_json)
+    if not result.met:
+        raise SolveError(result.summary)
 
 
 def _everything(out: Path, as_json: bool) -> None:

@@ -7,7 +7,7 @@ from .equation import Equation
 from .errors import AccuracyError, InputError, SolveError
 from .expression import Expression, coordinates
 from .family import Family
-from .files import load, read_points, write_whole
+from .files import load, read_points, replacing, write_whole
 from .parser import parse
 from .problem import Problem
 from .sobolev import SobolevBall
@@ -45,6 +45,7 @@ __all__ = [
     "parse",
     "polynomial_in",
     "read_points",
+    "replacing",
     "require_eps",
     "separate",
     "write_whole",

@@ -4,8 +4,10 @@ import contextlib
 import csv
 import os
 import tomllib
+from collections.abc import Iterator
 from os import PathLike
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
@@ -34,18 +36,26 @@ def _read(path: Path, limit: int) -> str:
     return text
 
 
-def write_whole(file: str | PathLike[str], contents: bytes) -> None:
-    """Replace a file in one step, so that a failure leaves what was there."""
+@contextlib.contextmanager
+def replacing(file: str | PathLike[str]) -> Iterator[BinaryIO]:
+    """A file that takes the place of this one only once it is complete, so that a failure leaves what was there."""
     path = Path(file)
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        draft.write_bytes(contents)
+        with draft.open("w+b") as opened:
+            yield opened
         draft.replace(path)
     except OSError as error:
+        raise InputError(f"{path}: cannot be written: {error.strerror}") from None
+    finally:
         with contextlib.suppress(OSError):
             draft.unlink()
-        raise InputError(f"{path}: cannot be written: {error.strerror}") from None
+
+
+def write_whole(file: str | PathLike[str], contents: bytes) -> None:
+    with replacing(file) as opened:
+        opened.write(contents)
 
 
 def load(file: str | PathLike[str]) -> Problem:
@@ -79,7 +89,7 @@ def read_points(file: str | PathLike[str], domain: Domain) -> Array:
 
 
 def _parse_points(text: str, dimension: int) -> Array:
-    lines = text.splitlines()
+    lines = text.replace("\N{MINUS SIGN}", "-").splitlines()
     reader = csv.reader(lines, skipinitialspace=True)
     order = list(range(dimension))
     rows: list[list[float]] = []
@@ -89,9 +99,9 @@ def _parse_points(text: str, dimension: int) -> Array:
             cells.pop()
         if not cells or cells[0].split(" ")[0] == "#":  # a comment, unlike a spreadsheet's #DIV/0!
             continue
-        numbers = [_number(cell) for cell in cells]
-        if len(cells) == dimension and None not in numbers:
-            rows.append(numbers)  # type: ignore[arg-type]
+        numbers = _numbers(cells)
+        if len(numbers) == dimension:
+            rows.append(numbers)
         elif header_allowed and len(cells) == dimension and all(map(_is_label, cells)):
             order = _column_order([cell.strip().lower() for cell in cells])
         else:
@@ -106,16 +116,17 @@ def _parse_points(text: str, dimension: int) -> Array:
     return np.array(rows)[:, order]
 
 
-def _number(cell: str) -> float | None:
+def _numbers(cells: list[str]) -> list[float]:
+    """All of them, or none."""
     try:
-        return float(cell.replace("\N{MINUS SIGN}", "-"))
+        return list(map(float, cells))
     except ValueError:
-        return None
+        return []
 
 
 def _is_label(cell: str) -> bool:
     """A mistyped number must not pass for a header, and be dropped."""
-    return cell.strip()[:1].isalpha() and _number(cell) is None
+    return cell.strip()[:1].isalpha() and not _numbers([cell])
 
 
 def _column_order(labels: list[str]) -> list[int]:

@@ -126,6 +126,10 @@ class Problem(Model):
             len(indices), len(self.parameter_names)
         )
 
+    def named(self, rows: Array) -> dict[str, Array]:
+        """Rows of parameter values as symbols (members, 1), which broadcast against points."""
+        return dict(zip(self.parameter_names, rows.T[:, :, None], strict=True))
+
     def _member(self, index: int) -> Array:
         random = np.random.default_rng([self.family.seed if self.family else 0, index])
         if self._fields:

@@ -81,6 +81,8 @@ def test_a_built_operator_is_saved_and_used(run):
     assert run("solve", DISC, "--load", "op.safetensors", "--eps", 1e-10)[0] == 1
     code, _, err = run("solve", CASES / "lane-emden-2.toml", "--load", "op.safetensors")
     assert (code, "another domain" in err) == (2, True)
+    code, _, err = run("solve", DISC, "--load", "op.safetensors", "--build", "paper")
+    assert (code, "holds the adapted build" in err) == (2, True)
 
 
 @pytest.mark.parametrize(
@@ -93,6 +95,7 @@ def test_a_built_operator_is_saved_and_used(run):
         (["solve", DISC, "--member", "3", "--with", "operator"], "no member 3"),
         (["solve", DISC, "--out", "far.csv"], "ends in .vtkhdf"),
         (["solve", DISC, "--load", "far.csv"], "not a saved operator"),
+        (["solve", DISC, "--load", "far.csv", "--with", "reference"], "leave out one of them"),
         (["build", DISC, "--out", "far.csv/op.safetensors"], "cannot be written"),
         (["build", DISC, "--out", "op.safetensors", "--build", "paper", "--order", "1"], "order = 1"),
         (["verify", DISC, "--norm", "H7"], "must be one of L2"),

@@ -4,8 +4,7 @@ import pickle
 import numpy as np
 import pytest
 import sympy
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from fbno_problem import InputError, derivative, parse, polynomial_in, separate
 from fbno_problem.evaluation import evaluate

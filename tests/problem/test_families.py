@@ -3,8 +3,7 @@ from functools import reduce
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from scipy import stats
 
 from fbno_problem import Ball, Ellipsoid, Family, InputError, SobolevBall, Torus, coordinates, derivative

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fbno_problem import Ball, Family
-from fbno_verification.bench import draw, table
+from fbno_verification.bench import table, write_timings
 from fbno_verification.bench.methods import Work
 from fbno_verification.bench.run import BATCH, compare
 from known import problem
@@ -16,7 +16,7 @@ FAMILY = problem(
 )
 
 
-def test_every_method_meets_eps_against_a_closed_form():
+def test_every_method_meets_eps_against_a_closed_form(tmp_path):
     points, rows = FAMILY.domain.interior(100), FAMILY.parameters(range(1000, 1004))
     truth = rows[:, :1] * np.cos(rows[:, 1:] * points[:, 0] + points[:, 1]) / 2
     timings = compare("disc", Work(FAMILY, points, rows, truth), 1e-4, 1, print)
@@ -25,4 +25,5 @@ def test_every_method_meets_eps_against_a_closed_form():
         assert 0 < timing.error <= 1e-4
         assert timing.speedup == timings[0].seconds_per_member / timing.seconds_per_member
     assert len(table(timings).rows) == 4
-    assert b"Work against precision: disc" in draw(timings)[0].contents
+    write_timings(timings, tmp_path / "bench.md")
+    assert "operator-general" in (tmp_path / "figures/work-against-precision-disc.svg").read_text()

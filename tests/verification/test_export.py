@@ -54,4 +54,4 @@ def test_the_slice_is_drawn_with_the_last_axis_upward(tmp_path):
     with pytest.raises(InputError, match=r"\.png"):
         draw_slice(tmp_path / "u.picture", disc, found)
     with pytest.raises(InputError, match="cannot be written"):
-        draw_slice(tmp_path / "missing" / "u.png", disc, found)
+        draw_slice(tmp_path / "u.png" / "u.png", disc, found)

@@ -1,13 +1,13 @@
 """Scores and assertions, on operators whose errors are known in closed form."""
 
 import json
-import sys
 
 import pytest
 
 from fbno_operator import build
 from fbno_problem import Ball, Family, InputError
-from fbno_verification.scoring import score, verify_operator
+from fbno_verification.score_report import write_score
+from fbno_verification.scoring import score
 from fbno_verification.testing import assert_converges, assert_meets
 from known import problem
 
@@ -67,15 +67,11 @@ def test_two_sizes_are_too_few():
         assert_converges(off_by, DISC, [4, 8, 8], order=2)
 
 
-def test_the_report_holds_the_verdict_and_keeps_the_users_text_as_text(tmp_path, monkeypatch):
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    (folder := tmp_path / "`<b>\n# x").mkdir()
-    (folder / "zero_model.py").write_text("def make(problem): return lambda f0, g, x: 0 * f0(x)\n")
-    spec = f"{folder}/zero_model.py:make"
-    assert not verify_operator(DISC, spec, tmp_path / "out", 1e-2).met
+def test_the_report_holds_the_verdict_and_keeps_the_users_text_as_text(tmp_path):
+    write_score(score(off_by(0), DISC, 1e-2), "`<b>\n# x.py:make", DISC, tmp_path / "out")
     record = json.loads((tmp_path / "out/rates.json").read_text())
     row = record["rows"][0]
     assert (row["norm"], row["error"], row["reached"], row["rank"]) == ("L2", pytest.approx(1), False, None)
     assert [claim["verdict"] for claim in record["claims"]] == ["contradicted"]
     title = (tmp_path / "out/report.md").read_text().splitlines()[0]
-    assert title == f"# The operator `` {spec.replace(chr(10), ' ')} ``"
+    assert title == r"# The operator \`\<b> # x.py:make"

@@ -246,8 +246,9 @@ def test_the_comparison_reports_every_model_and_its_ratios_to_the_fno(folder, tm
         kept = min(rows[name]["history"], key=lambda reading: reading["training_error"])
         assert rows[name]["error"] == pytest.approx(kept["held_out_error"], rel=0.3)
     assert [row["members"] for row in record["fno_by_members"]] == [4, 18]
-    assert f"| FNO | {rows['FNO']['error']:.1e} |" in (tmp_path / "comparison.md").read_text()
-    assert (tmp_path / "learning.png").read_bytes().startswith(b"\x89PNG")
+    page = " ".join((tmp_path / "comparison.md").read_text().split())
+    assert f"| FNO | {rows['FNO']['error']:.1e} |" in page
+    assert b"fine-tuned" in (tmp_path / "figures/held-out-error-during-training.svg").read_bytes()
 
 
 def test_a_deep_and_accurate_start_is_tuned_gently_enough_to_gain():

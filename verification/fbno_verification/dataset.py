@@ -43,15 +43,10 @@ class FamilyDataset(Dataset[dict[str, Tensor]]):
         if len(missing := np.setdiff1d(self.members, solved)) or not len(solved):
             what = f"member {missing[0]}" if len(missing) else "any member"
             raise InputError(f"{path}: holds no solution for {what}; let fbno batch finish, or choose others")
-        # A member belongs to the last stage that lists it, and has a slot there.
-        self._stages, self._slots = np.zeros((2, len(self.members)), dtype=np.int64)
+        self._stages, self._slots = self.file.places(self.members)
         with self.file.open() as opened:
             for name in SHARED:
                 setattr(self, name, torch.tensor(opened[name][:], dtype=dtype))
-            for stage in range(len(opened["stages"])):
-                listed = opened[f"stages/{stage}/members"][:]
-                here = np.isin(self.members, listed)
-                self._stages[here], self._slots[here] = stage, np.searchsorted(listed, self.members[here])
 
     @cached_property
     def problem(self) -> Problem:
@@ -69,14 +64,8 @@ class FamilyDataset(Dataset[dict[str, Tensor]]):
         wanted, items = np.arange(len(self))[list(indices)], {}
         for stage in np.unique(self._stages[wanted]):
             here = wanted[self._stages[wanted] == stage]
-            members, first = np.unique(self.members[here], return_index=True)
-            rows, intact = self.file.read(int(stage), self._slots[here[first]], members)
-            if not intact.all():
-                raise InputError(
-                    f"{self.file.path}: member {members[intact.argmin()]} does not match its checksum, so the "
-                    "file was altered or damaged; run the same fbno batch again to solve such members anew"
-                )
-            for row, member in enumerate(members):
+            rows = self.file.read_intact(int(stage), self._slots[here], self.members[here])
+            for row, index in enumerate(here):
                 item = {key: torch.tensor(rows[name][row], dtype=self.dtype) for key, name in _ITEM.items()}
-                items[member] = item | {"member": torch.tensor(member)}
-        return [items[member] for member in self.members[wanted]]
+                items[index] = item | {"member": torch.tensor(self.members[index])}
+        return [items[index] for index in wanted]

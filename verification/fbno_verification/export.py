@@ -4,17 +4,15 @@ Above three dimensions both show the plane of the first and the last axis throug
 """
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Protocol, runtime_checkable
+from typing import Protocol, runtime_checkable
 
 import h5py
 import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial import Delaunay
 
-from fbno_problem import Array, Domain, InputError, Solutions
+from fbno_problem import Array, Domain, InputError, Solutions, replacing
 
 VTK_SIMPLEX = {3: 5, 4: 10}  # the cell types with three and four vertices
 # Without a mesh: inner points of the triangulation, and the depth in spacings that is left to boundary points.
@@ -25,21 +23,6 @@ PIXELS, LEVELS = 400, 24
 @runtime_checkable
 class _Meshed(Protocol):
     def straight_cells(self) -> tuple[Array, NDArray[np.int64]]: ...
-
-
-@contextmanager
-def _replacing(path: Path) -> Iterator[Any]:
-    """A file that takes the place of `path` only when it is complete."""
-    partial = path.with_name(path.name + ".partial")
-    try:
-        with partial.open("w+b") as file:
-            yield file
-        partial.replace(path)
-    except OSError as error:
-        raise InputError(f"{path}: cannot be written: {error.strerror}; name another file") from None
-    finally:
-        if partial.exists():
-            partial.unlink()
 
 
 def write_vtkhdf(path: str | os.PathLike[str], domain: Domain, solutions: Solutions, row: int = 0) -> None:
@@ -61,7 +44,7 @@ def write_vtkhdf(path: str | os.PathLike[str], domain: Domain, solutions: Soluti
         "PointData/u": solutions.evaluate(points)[row],
         "PointData/grad_u": np.pad(gradient, padding),
     }
-    with _replacing(Path(path)) as raw, h5py.File(raw, "w") as file:
+    with replacing(path) as raw, h5py.File(raw, "w") as file:
         group = file.create_group("VTKHDF")
         group.attrs["Version"] = (1, 0)
         group.attrs["Type"] = np.bytes_("UnstructuredGrid")
@@ -74,8 +57,8 @@ def draw_slice(path: str | os.PathLike[str], domain: Domain, solutions: Solution
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator
 
-    figure, target = Figure(figsize=(6, 4.8), layout="constrained"), Path(path)
-    suffix = target.suffix.lower().lstrip(".")
+    figure = Figure(figsize=(6, 4.8), layout="constrained")
+    suffix = Path(path).suffix.lower().lstrip(".")
     if suffix not in figure.canvas.get_supported_filetypes():
         raise InputError(f"{path}: a picture's name must end in a format such as .png, .svg or .pdf")
     axes = _axes(domain, 2)
@@ -93,7 +76,7 @@ def draw_slice(path: str | os.PathLike[str], domain: Domain, solutions: Solution
     fixed = ", ".join(f"{names[k]} = {domain.origin[k]:.6g}" for k in range(1, domain.dimension - 1))
     plot.set(aspect="equal", xlabel=names[0], ylabel=names[-1], title=f"u at {fixed}" if fixed else "u")
     figure.colorbar(filled, cax=plot.inset_axes((1.04, 0, 0.04, 1)), ticks=MaxNLocator(5), label="u")
-    with _replacing(target) as raw:
+    with replacing(path) as raw:
         figure.savefig(raw, format=suffix, dpi=150, bbox_inches="tight")
 
 

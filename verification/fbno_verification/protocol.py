@@ -60,8 +60,7 @@ class Data:
         return values
 
     def _at(self, points: Array) -> Array:
-        symbols = dict(zip(self.problem.parameter_names, self.parameters.T[:, :, None], strict=True))
-        values = evaluate(getattr(self.problem, self.name), points, symbols)
+        values = evaluate(getattr(self.problem, self.name), points, self.problem.named(self.parameters))
         return np.broadcast_to(values, (len(self.parameters), len(points))).copy()
 
 

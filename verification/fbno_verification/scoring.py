@@ -1,24 +1,20 @@
 """Anyone's operator against the reference, in the norms of the rate study."""
 
-import json
-import re
-import textwrap
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cache
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from torch import nn
 
-from fbno_problem import DEFAULT_EPS, Problem, Progress, require_eps, write_whole
-from fbno_problem.ranks import on_every_rank, on_first_rank
+from fbno_problem import DEFAULT_EPS, Problem, Progress, require_eps
+from fbno_problem.ranks import on_every_rank
 
 from .batch import ground_truth, world
 from .norms import NORMS, Error, Yardstick, norm_name
-from .protocol import Operator, apply, inputs, make_operator
+from .protocol import Operator, apply, inputs
 
 SCORED_MEMBERS = 32
 """A family's first members, which `fbno train` holds out."""
@@ -120,82 +116,3 @@ def details(operator: object) -> dict[str, Any]:
     if sizes["parameters"] is None and isinstance(operator, nn.Module):
         sizes["parameters"] = sum(w.numel() * (1 + w.is_complex()) for w in operator.parameters())
     return {"build": str(told.get("build", "external")), **sizes}
-
-
-def verify_operator(
-    problem: Problem,
-    spec: str,
-    out: Location,
-    eps: float = DEFAULT_EPS,
-    norms: Sequence[str] | None = None,
-    stored: Location | None = None,
-    progress: Progress | None = None,
-) -> Score:
-    """Score the operator that `module:factory` makes, and write rates.json and report.md into `out`."""
-    require_eps(eps)
-    operator = on_every_rank(world(), lambda: make_operator(spec, problem))
-    result = score(operator, problem, eps, norms, stored, progress)
-    record = _record(result, spec, problem)
-
-    def write() -> None:
-        write_whole(Path(out) / "rates.json", json.dumps(record, indent=1).encode())
-        write_whole(Path(out) / "report.md", _markdown(record).encode())
-
-    on_first_rank(world(), write)
-    return result
-
-
-def _record(result: Score, spec: str, problem: Problem) -> dict[str, Any]:
-    rows = [
-        {"norm": norm, "eps": result.eps, "reached": result.reached(norm), "error": error.worst}
-        | result.details
-        | asdict(error)
-        for norm, error in result.errors.items()
-    ]
-    claim = {
-        "name": "accuracy",
-        "verdict": "supported" if result.met else "contradicted",
-        "evidence": result.summary,
-        "norms": result.judged,
-    }
-    record = {
-        "operator": spec,
-        "problem": problem.for_report(),
-        "members": result.members,
-        "reference_error": result.reference_error,
-        "rows": rows,
-        "claims": [claim],
-    }
-    # An error can overflow, and JSON has no infinity.
-    plain: dict[str, Any] = json.loads(json.dumps(record), parse_constant=lambda _: np.finfo(float).max)
-    return plain
-
-
-def _markdown(record: Mapping[str, Any]) -> str:
-    claim = record["claims"][0]
-    rows = "\n".join(
-        f"| {row['norm']} | {row['worst']:.2e} | {row['median']:.2e} | {row['worst_absolute']:.2e} | "
-        f"{'yes' if row['reached'] else 'no'} |"
-        for row in record["rows"]
-    )
-    return f"""# The operator {_code(record["operator"])}
-
-**{claim["verdict"].capitalize()}**: {claim["evidence"]}.
-
-| Norm | Worst member | Median | Worst, absolute | Within eps |
-|---|--:|--:|--:|---|
-{rows}
-
-A relative error is divided by the largest norm of a solution among the members. The verdict holds for
-these members, which bound the supremum over the family only from below.
-
-## The problem
-
-{textwrap.indent(json.dumps(record["problem"], indent=1), "    ")}
-"""
-
-
-def _code(text: str) -> str:
-    """A Markdown code span that nothing in the text can end."""
-    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    return f"{fence} {' '.join(text.split())} {fence}"

@@ -1,4 +1,4 @@
-"""The cases, the timing of each method in a process of its own, and the table and plot."""
+"""The cases, and the timing of each method in a process of its own."""
 
 import math
 import multiprocessing
@@ -9,18 +9,14 @@ from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import dropwhile
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from threadpoolctl import threadpool_limits
 
 from fbno_problem import Array, Ball, Capsule, Domain, InputError, Problem, Progress, SolveError, Torus
 from fbno_reference import solve
 
-from ..records import Cell, Plot, Series, Table
 from .methods import Setting, Solver, Work, cheapest_reference, operators
-
-if TYPE_CHECKING:
-    from ..report.figures import Image
 
 
 class Case(NamedTuple):
@@ -156,61 +152,3 @@ def bench(
     if not rows:
         raise InputError("every eps is below what these cases can be checked to; ask for a larger one")
     return rows
-
-
-def table(rows: Sequence[Timing]) -> Table:
-    columns = [
-        "case",
-        "eps",
-        "method",
-        "setting",
-        "error",
-        "ms, in 1,024",
-        "ms, alone",
-        "speed-up",
-        "set-up, s",
-        "peak MB",
-        "breaks even at",
-    ]
-    lines: list[list[Cell]] = [
-        [
-            r.case,
-            f"{r.eps:.0e}",
-            r.method,
-            r.setting,
-            r.error,
-            _digits(1e3 * r.seconds_per_member),
-            _digits(1e3 * r.seconds_alone),
-            r.speedup and (_digits(r.speedup) if r.speedup >= 0.1 else f"1/{1 / r.speedup:.0f}"),
-            f"{r.setup_seconds:.1f}",
-            round(r.peak_megabytes),
-            r.break_even,
-        ]
-        for r in rows
-    ]
-    return Table("Time for one member, from its parameters to u at 1,000 points", columns, lines)
-
-
-def _digits(value: float) -> str:
-    return f"{value:.3g}" if value < 100 else f"{value:,.0f}"
-
-
-def draw(rows: Sequence[Timing]) -> "list[Image]":
-    from ..report.figures import draw_plot
-
-    def series(case: str, method: str) -> Series:
-        own = [row for row in rows if (row.case, row.method) == (case, method)]
-        return Series(method, [row.error for row in own], [1e3 * row.seconds_per_member for row in own])
-
-    methods = list(dict.fromkeys(row.method for row in rows))
-    return [
-        draw_plot(
-            Plot(
-                f"Work against precision: {case}",
-                "relative L2 error",
-                "ms for a member",
-                [series(case, m) for m in methods],
-            )
-        )
-        for case in dict.fromkeys(row.case for row in rows)
-    ]

@@ -26,11 +26,14 @@ def top_sizes(sizes: Sequence[int]) -> list[int]:
     return [top[i] for i in np.unique(np.linspace(0, len(top) - 1, _POINTS).round().astype(int))]
 
 
-def before_saturation(label: str, sizes: Sequence[int], error: Callable[[int], float]) -> Series:
+def _before(sizes: Sequence[int], on_floor: Callable[[int], bool]) -> list[int]:
+    return top_sizes(sizes[: max(bisect_left(sizes, True, key=on_floor), 1)])
+
+
+def before_saturation(label: str, errors: dict[int, float]) -> Series:
     """The curve over the largest of these sizes that are clear of the last one's error."""
-    last = error(sizes[-1])
-    kept = top_sizes(sizes[: max(bisect_left(sizes, True, key=lambda n: error(n) < _ABOVE_LAST * last), 1)])
-    return Series(label, [*map(float, kept)], [*map(error, kept)])
+    kept = _before([*errors], lambda size: errors[size] < _ABOVE_LAST * errors[max(errors)])
+    return Series(label, [*map(float, kept)], [errors[size] for size in kept])
 
 
 def rank_curves(tier: Tier, chain: Chain, norms: Sequence[str], label: str) -> dict[str, Series]:
@@ -49,7 +52,7 @@ def rank_curves(tier: Tier, chain: Chain, norms: Sequence[str], label: str) -> d
         grid = tier.error(CONVERGED, tier.steps, "held out", norm).worst
         return error(size, norm) < max(_ABOVE_FLOOR * grid, _ABOVE_LAST * error(chain.sizes[-1], norm))
 
-    sizes = top_sizes(chain.sizes[: max(bisect_left(chain.sizes, True, key=on_floor), 1)])
+    sizes = _before(chain.sizes, on_floor)
     kept = {norm: [size for size in sizes if not on_floor(size, norm)] or sizes[:1] for norm in norms}
     return {
         norm: Series(label, [float(output(size)[0]) for size in own], [error(size, norm) for size in own])

@@ -105,7 +105,7 @@ def convolution_needed(evidence: Evidence) -> Claim:
                 n: _worst(expansion.frame(n)(projected(n), points) - target(points)) / scale
                 for n in ranks_up_to(expansion.size)
             }
-            curves.append(before_saturation(f"{name}, {label} it", [*errors], errors.__getitem__))
+            curves.append(before_saturation(f"{name}, {label} it", errors))
             least.append(errors[expansion.size])
     table, plot = summarise("The convolution taken away", "sources", curves)
     gains = [least[1] / least[0], least[3] / least[2]]

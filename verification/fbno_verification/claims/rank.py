@@ -13,11 +13,7 @@ PAPER_EXPONENT = 0.5
 def rank(evidence: Evidence) -> Claim:
     finest = {build: evidence.finest(build) for build in evidence.bench.tiers}
     if not evidence.thorough:  # the verdict is the paper build's, so the other's curve may use a cheaper grid
-        cheaper = evidence.bench.tiers["adapted"][:2]
-        finest["adapted"] = [
-            finest["adapted"],
-            *(c for c in evidence.choices["adapted", "L2"] if c.tier in cheaper),
-        ][-1]
+        finest["adapted"] = evidence.finest("adapted", evidence.bench.tiers["adapted"][:2])
     norms = evidence.norms if evidence.thorough else ["L2"]
     curves = {
         build: rank_curves(choice.tier, choice.tier.chains[choice.network.chain or 0](), norms, build)

@@ -1,5 +1,6 @@
 """How a measurement becomes a verdict."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from ..fits import Slope
 from ..records import Assumption, Row, Series, Verdict
 from ..study.search import Choice, Judge
-from ..study.workbench import Workbench
+from ..study.workbench import Tier, Workbench
 
 FOR_THIS_FAMILY = "Support holds for this family alone: the theorem bounds a supremum over a whole ball."
 
@@ -33,10 +34,11 @@ class Evidence:
     def norms(self) -> list[str]:
         return list(dict.fromkeys(norm for _, norm in self.choices))
 
-    def finest(self, build: str, norm: str = "L2") -> Choice:
-        """The network of the last row that was reached, or else of the first row."""
-        choices = self.choices[build, norm]
-        return [choices[0], *(choice for choice in choices if not choice.limit)][-1]
+    def finest(self, build: str, tiers: Sequence[Tier] = ()) -> Choice:
+        """The network of the last L2 row that was reached, or else of the first; on these grids, if any is."""
+        choices = self.choices[build, "L2"]
+        reached = [choice for choice in choices if not choice.limit] or choices[:1]
+        return ([choice for choice in reached if choice.tier in tiers] or reached)[-1]
 
     def verdict(self, holds: bool, fails: bool) -> Verdict:
         """A problem outside the paper's class cannot contradict the paper."""

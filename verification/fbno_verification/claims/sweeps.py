@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fbno_operator import Solutions
 from fbno_operator.blueprint import Blueprint
 from fbno_operator.wavelets import DEFAULT_ORDER
 from fbno_problem import Ball, Capsule, Equation, Family, Problem, SobolevBall, Superellipsoid
@@ -67,12 +68,14 @@ def by_domain(evidence: Evidence) -> tuple[Table, Plot]:
             problem, [0], 3e-5 if domain.regularity == "C1" else 1e-8, True, lambda _: None, 30_000
         ).converged()
         output, harmonics = operator.solve_members(problem, [0], check=False), operator.green.harmonics
-        assert output.field.harmonic is not None
-        coefficients, curve = output.field.harmonic @ harmonics.triangle.T, Series(label, [], [])
+        whole = output.field.harmonic
+        assert whole is not None
+        coefficients, curve = whole @ harmonics.triangle.T, Series(label, [], [])
         for rank in top_sizes(range(1, harmonics.poles.size + 1)):
             modes = harmonics.smoothest_first()[:rank]
-            output.field = output.field._replace(harmonic=harmonics.strengths(coefficients @ modes.T @ modes))
+            change = harmonics.strengths(coefficients @ modes.T @ modes) - whole
+            cut = Solutions(operator, output.source, output.w_g + change)
             curve.x.append(float(rank))
-            curve.y.append(yardstick.error(yardstick.sample(output), "L2").worst)
+            curve.y.append(yardstick.error(yardstick.sample(cut), "L2").worst)
         curves.append(curve)
     return summarise("The domain's smoothness", "domain", curves)

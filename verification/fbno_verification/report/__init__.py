@@ -1,5 +1,16 @@
 """Records as files: JSON, CSV, Markdown, one HTML page and LaTeX tables. Nothing is computed here."""
 
-from .files import markdown_table, write_index, write_page, write_report
+from .figures import Image, draw_plot
+from .files import markdown_table, write_index, write_json, write_page, write_report
+from .outline import Section
 
-__all__ = ["markdown_table", "write_index", "write_page", "write_report"]
+__all__ = [
+    "Image",
+    "Section",
+    "draw_plot",
+    "markdown_table",
+    "write_index",
+    "write_json",
+    "write_page",
+    "write_report",
+]

@@ -3,14 +3,13 @@
 import base64
 import csv
 import io
-import json
 import re
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 
 import jinja2
-from pydantic import TypeAdapter
+from pydantic_core import to_json
 
 from fbno_problem import write_whole
 
@@ -103,26 +102,25 @@ def _csv(rows: list[Row]) -> bytes:
     return text.getvalue().encode()
 
 
-def _write_images(sections: list[Section], out: Path) -> None:
+def write_json(file: Path, records: object) -> None:
+    """Dataclasses as objects, and whatever is not finite as null."""
+    write_whole(file, to_json(records, indent=1, inf_nan_mode="null"))
+
+
+def write_page(file: Path, heading: str, sections: list[Section]) -> None:
+    """In Markdown, with its figures beside it."""
     for image in (image for section in sections for image in section.images):
-        write_whole(out / image.file, image.contents)
+        write_whole(file.parent / image.file, image.contents)
+    write_whole(file, _render("report.md", title=heading, sections=sections))
 
 
 def write_report(study: Study, pictures: Pictures, out: Path) -> None:
-    write_whole(out / "rates.json", TypeAdapter(Study).dump_json(study, indent=1))
+    write_json(out / "rates.json", study)
     write_whole(out / "rates.csv", _csv(study.rows))
     sections = outline(study, pictures)
-    _write_images(sections, out)
-    for name in ("report.md", "report.html", "tables.tex"):
+    write_page(out / "report.md", title(study), sections)
+    for name in ("report.html", "tables.tex"):
         write_whole(out / name, _render(name, title=title(study), sections=sections))
-
-
-def write_page(stem: Path, heading: str, records: object, tables: list[Table], images: list[Image]) -> None:
-    """A short Markdown report, with its records beside it as JSON."""
-    sections = [Section(tables[0].title, tables=tables, images=images)]
-    write_whole(stem.with_suffix(".json"), json.dumps(records, indent=1).encode())
-    _write_images(sections, stem.parent)
-    write_whole(stem.with_suffix(".md"), _render("report.md", title=heading, sections=sections))
 
 
 def write_index(studies: Mapping[str, Study], out: Path) -> None:

@@ -17,9 +17,7 @@ def vanishing_order(problem: Problem, expression: Expression, parameters: Array)
     """The power of the distance to the boundary with which an expression decays, from two depths."""
     feet, normals, _ = problem.domain.boundary(400)
     depth = _DEPTH * np.ptp(problem.domain.bounds, axis=0).min()
-    named = {
-        name: column[:, None] for name, column in zip(problem.parameter_names, parameters.T, strict=True)
-    }
+    named = problem.named(parameters)
     near, far = (np.abs(evaluate(expression, feet - k * depth * normals, named)).max() for k in (1, 2))
     return math.inf if near == 0 else max(round(math.log2(max(far, near) / near)), 0)
 

@@ -22,10 +22,7 @@ def checks(bench: Workbench, finest: dict[str, Choice], layered: dict[str, Choic
     members = bench.part("held out")[:2]
     rows = slice(bench.parts["held out"].start, bench.parts["held out"].start + len(members))
 
-    names = problem.parameter_names
-    named = {
-        name: column[:, None] for name, column in zip(names, problem.parameters(bench.members).T, strict=True)
-    }
+    named = problem.named(problem.parameters(bench.members))
     surface = problem.domain.boundary(500).points
     misfit = np.sqrt(
         np.mean((bench.truth.evaluate(surface) - evaluate(problem.g, surface, named)) ** 2, axis=1)

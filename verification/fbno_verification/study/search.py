@@ -54,7 +54,7 @@ def first_true(candidates: Sequence[int], holds: Callable[[int], bool], least: i
 
 def _choose_on(tier: Tier, norm: str, eps: float, looser: Choice | None) -> Choice:
     def bound(network: Network, steps: int) -> float:
-        error = tier.trial(network, steps, norm)
+        error = tier.error(network, steps, "choice", norm)
         return error.worst + _DEVIATIONS * error.deviation
 
     def largest(chain: int) -> Network:

@@ -1,6 +1,5 @@
 """What every measurement of one study shares: the members, their ground truth, and the operators' grids."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache, partial
@@ -8,8 +7,7 @@ from functools import cache, cached_property, lru_cache, partial
 import numpy as np
 from torch import Tensor
 
-from fbno_operator import NeuralOperator
-from fbno_operator import Solutions as Outputs
+from fbno_operator import NeuralOperator, Solutions as Outputs
 from fbno_operator.blueprint import Blueprint, Chain
 from fbno_operator.inputs import Inputs
 from fbno_operator.wavelets import DEFAULT_ORDER
@@ -22,7 +20,6 @@ QUADRATURE_POINTS = 2500  # an error is wanted to two digits
 _TIERS = {"adapted": [(2e-3, 0), (5e-5, 0), (0.0, 0)], "paper": [(1e-3, 800), (5e-5, 2200)]}
 _MAX_NODES = {"adapted": 30_000, "paper": 6000}  # a search runs some hundred networks on each grid
 _BUILT_FROM = 6  # members; the grid's error hardly differs between them
-_FORGOTTEN = 0.04  # a step whose effect on the output has shrunk to this share need not be the network's own
 _SPARE_STEPS = 3  # beyond a blueprint's own, after which Picard's remainder no longer counts
 
 
@@ -91,8 +88,7 @@ class Tier:
         self.bench, self.build, self.eps, self.dictionary = bench, build, eps, dictionary
         self._unrolled = lru_cache(10)(self._unroll)
         self.values = lru_cache(64)(self._values)
-        self.error, self.trial = cache(self._error), cache(self._trial)
-        self._resumed = lru_cache(16)(self._resume)
+        self.error, self.operator = cache(self._error), lru_cache(16)(self._operator)
 
     @cached_property
     def blueprint(self) -> Blueprint:
@@ -112,7 +108,7 @@ class Tier:
             return self.blueprint.harmonic_chains()
         return [cache(partial(self.blueprint.wavelet_chain, self.dictionary, DEFAULT_ORDER, 1))]
 
-    def operator(self, network: Network) -> NeuralOperator:
+    def _operator(self, network: Network) -> NeuralOperator:
         return (
             self.blueprint.converged()
             if network.chain is None
@@ -135,22 +131,6 @@ class Tier:
 
     def _values(self, network: Network, steps: int, part: str) -> Sampled:
         return self.bench.yardstick.sample(self._unrolled(network, part)(steps))
-
-    def _resume(self, network: Network, steps: int, last: int) -> Sampled:
-        first = self._unrolled(CONVERGED, "choice")(steps - last + 1).source
-        f0, g = self._samples["choice"]
-        output = self.operator(network).unroll(f0, g, first)(last)
-        return self.bench.yardstick.sample(output)
-
-    def _trial(self, network: Network, steps: int, norm: str) -> Error:
-        """The error on the choosing members, to a few percent: the converged operator takes the early steps."""
-        rho = self.bench.contraction
-        last = math.ceil(math.log(_FORGOTTEN) / math.log(rho)) if 0 < rho < 1 else steps
-        if network == CONVERGED or last >= steps or self.blueprint.rung.limit.damping < 1:
-            return self.error(network, steps, "choice", norm)
-        return self.bench.yardstick.error(
-            self._resumed(network, steps, last), norm, self.bench.parts["choice"]
-        )
 
     def _error(self, network: Network, steps: int, part: str, norm: str) -> Error:
         return self.bench.yardstick.error(self.values(network, steps, part), norm, self.bench.parts[part])

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from importlib.metadata import version
 from os import PathLike
 from typing import Any, TypeVar
@@ -15,7 +14,7 @@ from threadpoolctl import threadpool_limits
 import fbno_operator
 from fbno_problem import Array, Problem, Progress
 
-from ..protocol import Data, Operator
+from ..protocol import Operator
 from ..scoring import Bench, details
 from . import fno
 from .examples import Examples, make_examples
@@ -120,8 +119,8 @@ def _compare(
     )
     coarse, coarse_seconds = _timed(lambda: low_rank(training, random.rank))
     ours = [
-        measure("constructed", partial(fine, check=False), fine, fine_seconds),
-        measure("constructed, low rank", partial(coarse, check=False), coarse, coarse_seconds),
+        measure("constructed", _tabulated(fine), fine, fine_seconds),
+        measure("constructed, low rank", _tabulated(coarse), coarse, coarse_seconds),
         trained("fine-tuned", Settings(rank=random.rank, seed=random.seed)),
         trained("trained from random", random),
     ]
@@ -164,12 +163,17 @@ def _inference_seconds(operator: Operator, bench: Bench) -> float:
     return min(times[1:]) / len(bench.members)
 
 
-def _remembered(data: Data) -> Callable[[Array], Any]:
-    known: dict[bytes, Any] = {}
+def _tabulated(operator: fbno_operator.NeuralOperator) -> Operator:
+    at = _remembered(operator.at)
+    return lambda f0, g, points: at(points)(f0, g, check=False)
 
-    def values(points: Array) -> Any:
+
+def _remembered(function: Callable[[Array], T]) -> Callable[[Array], T]:
+    known: dict[bytes, T] = {}
+
+    def values(points: Array) -> T:
         if (key := np.asarray(points).tobytes()) not in known:
-            known[key] = data(points)
+            known[key] = function(points)
         return known[key]
 
     return values

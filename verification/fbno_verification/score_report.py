@@ -1,0 +1,56 @@
+"""`fbno verify --operator`: the score of anyone's operator, as rates.json and report.md."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fbno_problem import Problem
+
+from .records import Cell, Table
+from .report import Section, write_json, write_page
+from .scoring import Score
+
+
+def write_score(score: Score, name: str, problem: Problem, out: Path) -> None:
+    """`name` is the operator's."""
+    verdict = "supported" if score.met else "contradicted"
+    rows: list[list[Cell]] = [
+        [norm, error.worst, error.median, error.worst_absolute, "yes" if score.reached(norm) else "no"]
+        for norm, error in score.errors.items()
+    ]
+    notes = [
+        f"{verdict.capitalize()}: {score.summary}.",
+        "A relative error is divided by the largest norm of a solution among the members. The verdict holds for "
+        "these members, which bound the supremum over the family only from below.",
+    ]
+    columns = ["norm", "worst member", "median", "worst, absolute", "within eps"]
+    sections = [
+        Section("Errors", notes, [Table("Errors", columns, rows)]),
+        Section("The problem", code=json.dumps(problem.for_report(), indent=1)),
+    ]
+    write_json(out / "rates.json", _record(score, name, problem, verdict))
+    write_page(out / "report.md", f"The operator {name}", sections)
+
+
+def _record(score: Score, name: str, problem: Problem, verdict: str) -> Any:
+    rows = [
+        {"norm": norm, "eps": score.eps, "reached": score.reached(norm), "error": error.worst}
+        | score.details
+        | asdict(error)
+        for norm, error in score.errors.items()
+    ]
+    record = {
+        "operator": name,
+        "problem": problem.for_report(),
+        "members": score.members,
+        "reference_error": score.reference_error,
+        "rows": rows,
+        "claims": [
+            {"name": "accuracy", "verdict": verdict, "evidence": score.summary, "norms": score.judged}
+        ],
+    }
+    # An error can overflow, and JSON has no infinity.
+    return json.loads(json.dumps(record), parse_constant=lambda _: np.finfo(float).max)
