@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class AtPoints(Stored):
-    """`operator.at` makes one. Call it as the operator, without the points."""
+    """`operator.at` makes one. Call it with the operator's data, for u. No gradient flows to its points."""
 
     operator: NeuralOperator
     points: Tensor
@@ -34,14 +34,14 @@ class AtPoints(Stored):
         check: bool = True,
     ) -> Tensor:
         """u with the shape (members, points)."""
-        u, solutions = self.solve(Inputs(self.operator.problem, f0, g, alpha, parameters), check)
+        u, solutions = self.solve_inputs(Inputs(self.operator.problem, f0, g, alpha, parameters), check)
         if check:
             solutions.require_accurate()
         return u
 
-    def solve(self, inputs: Inputs, check: bool = True) -> tuple[Tensor, Solutions]:
+    def solve_inputs(self, inputs: Inputs, check: bool = True) -> tuple[Tensor, Solutions]:
         """u, and the solutions with their estimates. A bad member is flagged, not raised."""
         solutions, green = self.operator.solve_inputs(inputs, check, self.members), self.operator.green
         volume = green.onto([self.points], self.members, self)
         boundary = green.harmonics.poles.onto(self.points, self.members, self)
-        return volume(solutions.source) + boundary(solutions.w_g), solutions
+        return solutions.masked(volume(solutions.source) + boundary(solutions.w_g)), solutions

@@ -16,7 +16,7 @@ _INPUTS_PER_USE = 5  # forming a matrix costs as much as one use of the map for 
 
 def repaid(inputs: int, outputs: int, uses: float) -> bool:
     """Whether `uses` rows repay a matrix. What is already formed does not count, so a call's bits never change."""
-    return inputs <= min(_INPUTS_PER_USE * uses, _MAX_INPUTS) and inputs * outputs <= _MAX_ENTRIES
+    return inputs <= min(_INPUTS_PER_USE * uses, _MAX_INPUTS) and 0 < inputs * outputs <= _MAX_ENTRIES
 
 
 def kept(owner: Stored, key: object, form: Callable[[], Tensor]) -> Linear:

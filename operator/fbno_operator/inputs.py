@@ -105,12 +105,14 @@ class Inputs:
 
     @classmethod
     def of_members(cls, problem: Problem, members: Sequence[int]) -> "Inputs":
-        return cls(problem, problem.f0, problem.g, parameters=cls.named(problem, problem.parameters(members)))
+        return cls.of_rows(problem, problem.parameters(members))
 
-    @staticmethod
-    def named(problem: Problem, rows: Tensor | Array) -> Parameters:
-        """Rows of parameter values by name. The unnamed entry keeps their number, should there be no names."""
-        return dict(zip(problem.parameter_names, rows.T, strict=True)) | {"": np.zeros(len(rows))}
+    @classmethod
+    def of_rows(cls, problem: Problem, rows: Tensor | Array) -> "Inputs":
+        """The problem's data for rows of parameter values."""
+        # The unnamed entry keeps their number, should there be no names.
+        named = dict(zip(problem.parameter_names, rows.T, strict=True)) | {"": np.zeros(len(rows))}
+        return cls(problem, problem.f0, problem.g, parameters=named)
 
     def _parsed(self, key: str, function: Function) -> Function:
         if isinstance(function, list | tuple):

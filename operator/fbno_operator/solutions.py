@@ -22,8 +22,6 @@ from .tensor_basis import Derivative
 if TYPE_CHECKING:
     from .neural_operator import NeuralOperator
 
-# A member with a larger estimate has no correct digit, or Picard diverged for it. Its values are NaN.
-_MEANINGLESS = 1.0
 _POINTS_AT_ONCE = 2048
 
 
@@ -76,6 +74,11 @@ class Solutions:
         return self.error_estimate <= self.operator.eps
 
     @property
+    def lost(self) -> NDArray[np.bool_]:
+        """Whether each member has no correct digit, as when Picard diverges. Its values are then NaN."""
+        return self.error_estimate > 1
+
+    @property
     def picard_steps(self) -> NDArray[np.int64]:
         return np.full(len(self), self.operator.steps)
 
@@ -89,17 +92,19 @@ class Solutions:
     def details(self) -> dict[str, Any]:
         return self.operator.details
 
-    def require_accurate(self) -> None:
+    def require_accurate(self, rows: Sequence[int] | None = None) -> None:
+        """`rows` are the members' numbers in the error, if they are part of a larger call."""
         failed = np.flatnonzero(~self.ok)
         if not len(failed):
             return
         worst, eps = self.error_estimate[failed].max(), self.operator.eps
-        which = (
-            "these inputs"
-            if len(self) == 1
-            else f"{len(failed)} of {len(self)} inputs (rows {failed[:8].tolist()})"
-        )
-        if worst > _MEANINGLESS:
+        if rows is not None:
+            which = f"rows {np.take(rows, failed[:8]).tolist()}"
+        elif len(self) == 1:
+            which = "these inputs"
+        else:
+            which = f"{len(failed)} of {len(self)} inputs (rows {failed[:8].tolist()})"
+        if self.lost.any():
             raise SolveError(
                 f"the operator has no answer for {which}: they are not finite, far from what it was built for, "
                 "or Picard's iteration does not contract for them"
@@ -124,12 +129,19 @@ class Solutions:
             raise InputError(
                 f"points have the shape {tuple(t.shape)}, but need (count, d) or ({len(self)}, count, d)"
             )
-        lost = self._estimate > _MEANINGLESS
-        return values.masked_fill(lost.view(-1, *[1] * (order + 1)), torch.nan) if lost.any() else values
+        return self.masked(values)
+
+    def masked(self, values: Tensor) -> Tensor:
+        """With NaN in the rows of the lost members."""
+        if not (lost := self.lost).any():
+            return values
+        return values.masked_fill(
+            torch.from_numpy(lost).to(values.device).view(-1, *[1] * (values.ndim - 1)), torch.nan
+        )
 
     def _at(self, t: Tensor, derivative: Derivative) -> Tensor:
         green = self.operator.green
-        if not repaid(len(green.grid.nodes), _POINTS_AT_ONCE, len(self)):
+        if t.requires_grad or not repaid(len(green.grid.nodes), min(len(t), _POINTS_AT_ONCE), len(self)):
             return green.at(self.field, t, derivative)
         potentials = [self.source @ green.matrix(block, derivative) for block in t.split(_POINTS_AT_ONCE)]
         harmonic: Tensor = green.harmonics.poles(self.w_g, t, derivative)

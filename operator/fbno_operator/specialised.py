@@ -2,13 +2,13 @@
 
 A family's sources lie near a space of small dimension. The network's own iterates for some hundred drawn
 members give a basis of it, and its values at as many well-chosen nodes fix a source. So every step runs on
-those nodes alone. Each member's misfit at some further nodes and its last increment are compared with
-those of held-out members. A member that stands out, or lies outside the family's ranges, goes through
-the whole operator instead.
+those nodes alone. Each member's misfit at some further nodes, its last increment, its size and how far it
+cancels are compared with those of held-out members. A member that stands out, or lies outside the family's
+ranges, goes through the whole operator instead.
 """
 
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import islice
 
@@ -33,7 +33,9 @@ _HELD_OUT, _FULLY_CHECKED = 128, 32
 # every node, and the most unusual join both the basis's members and the held-out ones.
 _SCANNED, _UNUSUAL = 8192, 24
 _OVERSAMPLING = 1.2  # nodes for each basis function; the surplus steadies the fit and shows its misfit
-_OUTLIER = 3.0  # times the largest indicator of a held-out member
+_OUTLIER = 3.0  # times the largest misfit or increment of a held-out member
+# The network's own error grows with u, and where u cancels. It is known only for the fully checked members.
+_BEYOND_CHECKED = 1.5
 _BATCH = 256  # members whose arrays stay in cache
 
 
@@ -63,11 +65,7 @@ class Specialised(Stored):
     def forward(self, parameters: ArrayLike) -> Tensor:
         """u with the shape (members, points). Raises as the operator does for a member that it cannot solve."""
         problem = self.operator.problem
-        values = torch.atleast_2d(torch.as_tensor(parameters, dtype=torch.float64, device="cpu"))
-        if values.ndim != 2 or values.shape[1] != len(problem.parameter_names):
-            raise InputError(
-                f"each row needs a value for each of the parameters {', '.join(problem.parameter_names)}"
-            )
+        values = _rows(parameters, problem.parameter_names)
         u = self.outputs.new_empty(len(values), len(self.outputs))
         usual = torch.zeros(len(values), dtype=torch.bool, device=u.device)
         if self.limits is not None:
@@ -76,20 +74,21 @@ class Specialised(Stored):
                 u[batch], indicators = self.reduced(values[batch])
                 usual[batch] = (indicators <= self.limits).all(dim=1)
         if problem.family and problem.family.parameters:
-            rows = values.detach().numpy()
+            rows = values.numpy()
             usual &= torch.from_numpy((problem.admissible(rows) == rows).all(axis=1)).to(usual)
         if len(others := torch.nonzero(~usual)[:, 0]):
             whole = self.operator.at(self.outputs, len(others))
             for some in others.split(_BATCH):
-                u[some] = whole(problem.f0, problem.g, parameters=Inputs.named(problem, values[some]))
+                u[some], solutions = whole.solve_inputs(Inputs.of_rows(problem, values[some]))
+                solutions.require_accurate(some.tolist())
         return u
 
     def reduced(self, parameters: Tensor) -> tuple[Tensor, Tensor]:
-        """u, and three indicators of how unusual each member is."""
+        """u, and five indicators of how unusual each member is."""
         operator, source, boundary = self.operator, self.source, self.boundary
         assert source and boundary and self.coefficients is not None
         problem = operator.problem
-        inputs = Inputs(problem, problem.f0, problem.g, None, Inputs.named(problem, parameters))
+        inputs = Inputs.of_rows(problem, parameters)
         f0, g = inputs.batched(
             inputs.sample("f0", problem.f0, source.points, 0),
             inputs.sample("g", problem.g, boundary.points, 0),
@@ -102,16 +101,28 @@ class Specialised(Stored):
         for _, following in islice(picard.iterates(last), operator.steps - 1):
             before, last = last, following
         u = torch.addmm(g @ boundary.to_outputs, last, source.to_outputs)
-        signs = last @ source.misfit, g @ boundary.misfit, last - before, u
+        signs = last @ source.misfit, g @ boundary.misfit, last - before, last, u
         *sizes, scale = (torch.linalg.vector_norm(sign, dim=1) for sign in signs)
-        return u, torch.stack(sizes, dim=1) / scale[:, None]
+        return u, torch.stack([*(size / scale for size in sizes), scale], dim=1)
+
+
+def _rows(parameters: ArrayLike, names: Sequence[str]) -> Tensor:
+    rule = f"each row needs a number for each of the parameters {', '.join(names)}"
+    given = parameters.detach().cpu() if isinstance(parameters, Tensor) else parameters
+    try:
+        rows = np.atleast_2d(np.asarray(given, dtype=float))
+    except (TypeError, ValueError):
+        raise InputError(rule) from None
+    if rows.shape[1:] != (len(names),):
+        raise InputError(f"{rule}, but the shape is {rows.shape}")
+    return torch.from_numpy(rows.copy())
 
 
 def specialise(operator: NeuralOperator, points: ArrayLike, progress: Progress | None = None) -> Specialised:
     problem = operator.problem
     if problem.family is None:
         raise InputError("only an operator that was built from a family can be specialised to it")
-    outputs = operator.box.physical(torch.atleast_2d(operator.to_box(points)).detach())
+    outputs = operator.box.physical(operator.at(points).points)
     plain = Specialised(
         operator=operator, outputs=outputs, source=None, boundary=None, coefficients=None, limits=None
     )
@@ -141,8 +152,10 @@ def _unusual(operator: NeuralOperator, typical: Array) -> Array:
     problem = operator.problem
 
     def data(rows: Array) -> Tensor:
-        inputs = Inputs(problem, problem.f0, problem.g, None, Inputs.named(problem, rows))
-        return torch.cat([torch.nn.functional.normalize(part) for part in operator.sample(inputs)], dim=1)
+        return torch.cat(
+            [torch.nn.functional.normalize(part) for part in operator.sample(Inputs.of_rows(problem, rows))],
+            dim=1,
+        )
 
     span = torch.linalg.qr(data(typical).T)[0]
     rows = problem.parameters(range(min(problem.size, _SCANNED)))
@@ -175,7 +188,9 @@ def _search(plain: Specialised, drawn: Problem, draws: int) -> Specialised | Non
         candidate = candidate.replace(
             **{k: p.replace(to_outputs=p.to_outputs[:, :count]) for k, p in parts.items()}
         )
-        return candidate.replace(limits=_OUTLIER * candidate.reduced(held_out)[1].amax(dim=0))
+        misfits, sizes = candidate.reduced(held_out)[1].split([3, 2], dim=1)
+        limits = _OUTLIER * misfits.amax(dim=0), _BEYOND_CHECKED * sizes[:_FULLY_CHECKED].amax(dim=0)
+        return candidate.replace(limits=torch.cat(limits))
 
     tolerances = [t for t in operator.eps * np.geomspace(1e3, 1e-3, 25) if source.rank(t) <= 0.7 * draws]
     if not tolerances or trial(tolerances[-1]) is None:

@@ -64,6 +64,10 @@ OPERATOR = Format("fbno-operator", 1, "a saved operator", "build the operator ag
 
 
 def save_operator(operator: NeuralOperator, file: str | PathLike[str]) -> None:
+    if not isinstance(operator, NeuralOperator):
+        raise InputError(
+            f"a {type(operator).__name__} cannot be saved; save the operator that it was made from"
+        )
     tensors: dict[str, Tensor] = {}
     OPERATOR.write(file, flatten(operator, "", tensors), tensors)
 

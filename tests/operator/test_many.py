@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import fbno_operator
-from fbno_problem import AccuracyError, Ball, Family, InputError
+from fbno_problem import AccuracyError, Ball, Family, InputError, SobolevBall, SolveError
 from known import problem, relative
 
 DISC = Ball(radius=1, dimension=2)
@@ -81,3 +81,55 @@ def test_an_oscillatory_source_is_met_by_the_degree_and_not_by_a_huge_grid():
         relative(solutions.evaluate(points)[0], 0.3 + 0.03 * np.cos(9 * points[:, 0] + points[:, 1])) < 1e-3
     )
     assert solutions.details["nodes"] < 5000
+
+
+@pytest.mark.parametrize("members", [1, 400])
+def test_gradients_reach_the_points_and_no_points_give_no_values(operator, members):
+    points, sources = torch.tensor(POINTS, requires_grad=True), [-0.5] * members
+    solutions = operator.solve(sources, 0, alpha=[0], check=False)
+    solutions(points).sum().backward()
+    assert relative(points.grad.numpy(), -members * POINTS / 4) < 1e-5
+    nowhere = np.zeros((0, 2))
+    assert solutions(nowhere).shape == operator.at(nowhere)(sources, 0, check=False).shape == (members, 0)
+
+
+def test_the_specialised_form_takes_any_rows_and_names_a_bad_one(operator, tmp_path):
+    fast, rows = fbno_operator.specialise(operator, POINTS), FAMILY.parameters(range(20))
+    assert relative(fast(rows[::-1]).numpy(), exact(rows[::-1])) < 1e-6
+    rows[5, 0], rows[17] = 1.01, np.nan
+    with pytest.raises(SolveError, match=r"rows \[17\]"):
+        fast(rows)
+    for bad in ([[1, 2], [1]], {"a": 1}, "a", None, [[1, 2, 3]]):
+        with pytest.raises(InputError, match="each of the parameters a, k"):
+            fast(bad)
+    with pytest.raises(InputError, match="cannot be saved"):
+        fbno_operator.save_operator(fast, tmp_path / "fast.safetensors")
+
+
+def test_the_specialised_form_returns_no_wrong_answer_where_u_cancels():
+    family = Family(size=20, parameters={"a": (-1, 1)})
+    task = problem(
+        Ball(radius=1), family, alpha="u^2", exact="0.5*(a - 0.3)*(1 + 0.2*x) + 0.0003*sin(6*x + 4*y)"
+    )
+    x, y, _ = (points := task.domain.interior(400)).T
+    fast, refused = fbno_operator.specialise(fbno_operator.build(task, 1e-4), points), 0
+    assert fast.limits is not None
+    for a in 0.3 + np.geomspace(1e-4, 0.5, 15):
+        try:
+            assert (
+                relative(
+                    fast([a])[0].numpy(), 0.5 * (a - 0.3) * (1 + 0.2 * x) + 0.0003 * np.sin(6 * x + 4 * y)
+                )
+                < 1e-4
+            )
+        except AccuracyError:
+            refused += 1
+    assert 0 < refused < 12
+
+
+def test_the_specialised_form_checks_random_fields_that_are_too_large():
+    task = problem(DISC, Family(size=50, sobolev_ball=SobolevBall(delta=1, s=2, modes=6)), alpha="u^2")
+    fast = fbno_operator.specialise(fbno_operator.build(task), POINTS)
+    rows = torch.from_numpy(task.parameters(range(50)))
+    assert (fast.reduced(rows)[1] <= fast.limits).all(dim=1).sum() >= 45
+    assert not (fast.reduced(30 * rows)[1] <= fast.limits).all(dim=1).any()

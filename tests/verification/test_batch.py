@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 from scipy.special import j0
 
+import fbno_operator
 from fbno_problem import Ball, Family, InputError, load
 from fbno_verification.batch import FamilyFile, Status, ground_truth, run_batch, stored_solutions
 from known import problem as manufactured
@@ -161,7 +162,7 @@ def test_members_that_give_nan_are_recorded_and_the_rest_finish(tmp_path):
 
 
 def test_members_that_miss_eps_on_the_first_mesh_get_a_finer_one(tmp_path, monkeypatch):
-    monkeypatch.setattr("fbno_verification.batch.workers.PILOTS", 1)
+    monkeypatch.setattr("fbno_verification.batch.job.PILOTS", 1)
     problem = load(
         write(tmp_path, alpha="0", f0="-300*exp(-200*((x - a + 1.5)^2 + (y - b + 0.5)^2))", size=6)
     )
@@ -191,6 +192,32 @@ def test_members_that_the_first_operator_misses_get_a_finer_one(tmp_path):
     k = 1 + 19 * np.exp(-((1e5 * (a - rare)) ** 2))
     assert data["values"] == pytest.approx(0.3 + 0.02 * np.cos(k * data["points"][:, 0]), abs=2e-4)
     assert run_batch(problem, tmp_path / "rare.h5", "operator") == (0, 300, 0)
+
+
+def test_a_member_beyond_the_range_of_the_first_operators_alpha_is_solved(tmp_path):
+    family, size = Family(size=200, seed=1, parameters={"c": (0, 3)}), "(0.2 + 14*exp(-200*(c - 0.5)^2))"
+    problem = manufactured(Ball(radius=1, dimension=2), family, alpha="2*sin(u)", exact=f"{size}*cos(x + y)")
+    assert run_batch(problem, tmp_path / "large.h5", "operator") == (200, 0, 0)
+    data = contents(tmp_path / "large.h5")
+    sizes = 0.2 + 14 * np.exp(-200 * (data["parameters"] - 0.5) ** 2)
+    assert data["values"] / sizes == pytest.approx(
+        np.tile(np.cos(data["points"].sum(axis=1)), (200, 1)), abs=3e-4
+    )
+    assert "stages/1/members" in data
+
+
+def test_a_member_out_of_reach_does_not_fail_the_others(tmp_path, monkeypatch):
+    monkeypatch.setitem(fbno_operator.builder._MAX_NODES, "adapted", 700)
+    wave = "0.3 + 0.02*cos((1 + 70*exp(-400*(c - 0.7)^2))*x)"
+    family = Family(size=100, parameters={"c": (0, 1)})
+    problem = manufactured(Ball(radius=1, dimension=2), family, alpha="u^2", exact=wave)
+    monkeypatch.setattr(fbno_operator.builder, "sample_members", lambda _: [int(c.argmin())])
+    c = problem.parameters(range(100))[:, 0]
+    run_batch(problem, tmp_path / "waves.h5", "operator")
+    k, data = 1 + 70 * np.exp(-400 * (c - 0.7) ** 2), contents(tmp_path / "waves.h5")
+    assert set(data["stages/1/members"]) & set(np.flatnonzero(k < 15))
+    assert (data["status"][k < 15] == Status.SOLVED).all()
+    assert (data["status"][k > 60] != Status.SOLVED).any()
 
 
 def test_the_operator_solves_a_family_up_to_its_fold(tmp_path):

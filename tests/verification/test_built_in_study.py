@@ -13,7 +13,7 @@ def test_it_contracts_moderately_and_needs_psi_f0_g_and_alpha():
     assert study.family.sobolev_ball.modes >= 50
     assert np.abs(study.gamma).min() > 0
     operator, points = fbno.build(study, 3e-3, members=range(4)), study.domain.interior(500)
-    given = {"parameters": Inputs.named(study, study.parameters(range(32)))}
+    given = {"parameters": Inputs.of_members(study, range(32)).parameters}
     solutions = operator.solve(study.f0, study.g, **given)
     assert 0.2 <= np.median(solutions.contraction) <= solutions.contraction.max() <= 0.4
 

@@ -19,7 +19,7 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from fbno_problem import InputError, Problem, SolveError
+from fbno_problem import Array, InputError, Problem, SolveError
 
 FORMAT, FORMAT_VERSION = "fbno family", 1
 Arrays = Mapping[str, NDArray[Any]]
@@ -165,6 +165,10 @@ class FamilyFile:
     def status(self) -> NDArray[np.uint8]:
         with self.open() as file:
             return np.asarray(file["status"][:])
+
+    def estimates(self) -> Array:
+        with self.open() as file:
+            return np.asarray(file["error_estimate"][:])
 
     def failures(self) -> str:
         """Which members failed, and why, in words."""

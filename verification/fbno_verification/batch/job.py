@@ -23,6 +23,7 @@ from .workers import OperatorWorker, ReferenceWorker, Worker
 
 # A kill loses at most this many members on each rank.
 BLOCK = 64
+PILOTS = 32  # the members that a stage's mesh or operator is chosen for
 POINTS, MAX_POINTS = 1024, 1_000_000
 SECONDS_BETWEEN_REPORTS = 5
 
@@ -81,7 +82,10 @@ def run_batch(
             ) from None
 
     def plan(members: Members, index: int) -> Arrays:
-        return {"members": members, **worker.plan(members, index)}
+        """A later stage's pilots run evenly from the member that was missed least to the one missed most."""
+        ordered = members[np.argsort(file.estimates()[members], kind="stable")] if index else members[:PILOTS]
+        pilots = ordered[np.linspace(0, len(ordered) - 1, min(PILOTS, len(ordered))).round().astype(int)]
+        return {"members": members, **worker.plan(pilots, index)}
 
     def create() -> None:
         attributes = {**settings, "history_length": worker.history_length}

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from fbno_problem import Array, Problem, Progress, SolveError
+from fbno_problem import AccuracyError, Array, Problem, Progress, SolveError
 
 from .file import Arrays, Members, Status
 
@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from fbno_operator import NeuralOperator
     from fbno_reference import CurvedMesh
 
-# A stage's mesh is chosen for this many of its members, at this share of eps so that it suits most others.
-PILOTS, MARGIN = 32, 0.5
+# A stage's mesh is chosen for its pilots at this share of eps, so that it suits most other members.
+MARGIN = 0.5
 # Members that still miss eps on this many meshes are recorded as inaccurate.
 MAX_STAGES = 12
 RUNG_PREFIXES = ("low_", "middle_", "")
@@ -31,8 +31,8 @@ class Worker(Protocol):
     def prepare(self) -> None:
         """On every rank, before a file is made: whatever may show that the job cannot run."""
 
-    def plan(self, members: Members, index: int) -> Arrays:
-        """On one rank: the arrays that fix how a stage solves its members."""
+    def plan(self, pilots: Members, index: int) -> Arrays:
+        """On one rank: the arrays that fix how a stage solves its members, chosen for a few of them."""
 
     def solver(self, stage: Arrays, points: Array) -> AbstractContextManager[BlockSolver]: ...
 
@@ -60,8 +60,8 @@ class ReferenceWorker:
     def prepare(self) -> None:
         pass
 
-    def plan(self, members: Members, index: int) -> Arrays:
-        parameters = self.problem.parameters(members[:PILOTS].tolist())
+    def plan(self, pilots: Members, index: int) -> Arrays:
+        parameters = self.problem.parameters(pilots.tolist())
         with threadpool_limits(1):
             choice = self.reference.adapt(
                 self.problem, parameters, MARGIN * self.eps, progress=self.progress, skip_unsolvable=True
@@ -125,15 +125,20 @@ class OperatorWorker:
     def prepare(self) -> None:
         self._operator(())
 
-    def plan(self, members: Members, index: int) -> Arrays:
-        """A later stage's operator is built from members that the one before it missed."""
-        sample = members[: PILOTS if index else 0]
-        try:
-            self._operator(tuple(sample.tolist()))
-        except SolveError as error:
-            self.progress(str(error))
-            return {"sample": sample[:0], "last": np.array(True)}
-        return {"sample": sample, "last": np.array(index + 1 == MAX_STAGES)}
+    def plan(self, pilots: Members, index: int) -> Arrays:
+        """A later stage's operator is built from as many of the easier pilots as eps can be reached for."""
+        sample = pilots if index else pilots[:0]
+        while len(sample):
+            try:
+                self._operator(tuple(sample.tolist()))
+                break
+            except SolveError as error:
+                self.progress(str(error))
+                sample = sample[: len(sample) // 2 if isinstance(error, AccuracyError) else 0]
+        return {
+            "sample": sample,
+            "last": np.array(index + 1 == MAX_STAGES or (index > 0 and not len(sample))),
+        }
 
     @contextmanager
     def solver(self, stage: Arrays, points: Array) -> Iterator[BlockSolver]:
@@ -143,15 +148,11 @@ class OperatorWorker:
         at_points = self._operator(tuple(sample.tolist())).at(points, len(stage["members"]))
 
         def solve(members: Members) -> Arrays:
-            u, found = at_points.solve(Inputs.of_members(self.problem, members.tolist()))
+            u, found = at_points.solve_inputs(Inputs.of_members(self.problem, members.tolist()))
             solved, count = found.ok, len(members)
-            status = np.select(
-                [solved, found.error_estimate < 1], [Status.SOLVED, Status.INACCURATE], Status.NO_SOLUTION
-            )
-            if not stage.get("last"):  # data that the grid cannot resolve may leave no correct digit
-                status[~solved & np.isfinite(found.error_estimate) & ~np.isin(members, sample)] = (
-                    Status.DEFERRED
-                )
+            status = np.select([solved, found.lost], [Status.SOLVED, Status.NO_SOLUTION], Status.INACCURATE)
+            if not stage.get("last"):  # even divergence may be this operator's, and not the member's
+                status[~solved & ~np.isin(members, sample)] = Status.DEFERRED
             return {
                 "status": status,
                 "coefficients": np.zeros((count, 0)),

@@ -62,10 +62,10 @@ class Operator:
         if self.specialised:
             fast = fbno_operator.specialise(operator, points)
             return lambda rows: fast(rows).numpy()
-        at, data = operator.at(points), (problem.f0, problem.g)
+        at = operator.at(points)
 
         def solver(rows: Array) -> Array:
-            return np.asarray(at(*data, parameters=Inputs.named(problem, rows), check=False))
+            return at.solve_inputs(Inputs.of_rows(problem, rows), check=False)[0].numpy()
 
         solver(problem.parameters([0]))  # forms its matrices
         return solver

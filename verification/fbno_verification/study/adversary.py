@@ -33,11 +33,8 @@ def _ascend(bench: Workbench, choice: Choice, starts: Array) -> Array:
     for stride in (*_STRIDES, 0):
         with torch.enable_grad():
             values = torch.tensor(rows, requires_grad=True)
-            arguments = problem.f0, problem.g, yardstick.points[::_EVERY]
-            u, truth = (
-                op(*arguments, parameters=Inputs.named(problem, values), check=False)
-                for op in (small, converged)
-            )
+            inputs, points = Inputs.of_rows(problem, values), yardstick.points[::_EVERY]
+            u, truth = (op.solve_inputs(inputs, check=False)(points) for op in (small, converged))
             errors = ((u - truth).square() @ weights).abs()
             slopes = torch.autograd.grad(errors.sum(), values)[0].nan_to_num(0).numpy() * spread
         errors = errors.detach().nan_to_num(0, 0).sqrt()

@@ -48,7 +48,7 @@ def checks(bench: Workbench, finest: dict[str, Choice], layered: dict[str, Choic
             )
         )
         operator, points = layered[build].operator(), yardstick.points[::20]
-        parameters = Inputs.named(problem, problem.parameters(members))
+        parameters = Inputs.of_members(problem, members).parameters
         with torch.no_grad():
             layers = operator.layer_by_layer(problem.f0, problem.g, points, parameters=parameters)
             fast = operator(problem.f0, problem.g, points, parameters=parameters, check=False)
