@@ -11,7 +11,7 @@ import inspect
 import pkgutil
 import sys
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain
@@ -74,9 +74,6 @@ class Operator(Protocol):
     """One that also takes the keyword `order`, 1 or 2, can be measured in the norms with derivatives."""
 
     def __call__(self, f0: Any, g: Any, points: Any, /) -> Any: ...
-
-
-Factory = Callable[[Problem], Operator]
 
 
 def make_operator(spec: str, problem: Problem) -> Operator:
