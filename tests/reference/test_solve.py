@@ -154,6 +154,19 @@ def test_an_eps_out_of_reach_says_what_was_reached():
         solve(problem.replace(f0="-1"), 1e-16)
 
 
+@pytest.mark.parametrize("limit", [2500, 3000])
+def test_what_was_reached_is_the_best_mesh_and_not_the_last(limit):
+    lines = []
+    with pytest.raises(AccuracyError) as refusal:
+        solve(
+            Problem(domain=DISC, equation=Equation(f0="sin(6*x)")),
+            1e-9,
+            progress=lines.append,
+            max_unknowns=limit,
+        )
+    assert f"got to {min(float(line.split()[-1]) for line in lines[1:]):.1e} " in str(refusal.value)
+
+
 def test_the_member_without_a_solution_is_named():
     family = fp.Family(size=8, parameters={"a": (0.1, 3)})
     problem = Problem(domain=DISC, equation=Equation(alpha="exp(u)", g="a"), family=family)

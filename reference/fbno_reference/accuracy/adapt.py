@@ -1,7 +1,8 @@
 """Choosing the mesh and the degree for eps: raise the degree while that pays, then grade the mesh."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
+import numpy as np
 from mpi4py import MPI
 
 from fbno_problem import AccuracyError, Problem, Progress
@@ -25,13 +26,14 @@ MAX_ROUNDS = 20
 
 @dataclass(frozen=True)
 class Choice:
-    """The last discretisation tried, and the members on it. It meets eps unless `limit` says why not."""
+    """The best discretisation tried, and the members on it. It meets eps unless `limit` says why not."""
 
     meshes: list[CurvedMesh]
     assessment: Assessment
-    contraction: Floats
     linear_solver: str
-    limit: str
+    contraction: Floats = field(default_factory=lambda: np.zeros(0))
+    """Measured only if it meets eps."""
+    limit: str = ""
 
 
 class _Mesher:
@@ -105,19 +107,24 @@ def adapt(
 
     say("meshing")
     mesher.remesh(None)
-    degree, rounds = DEGREES[mesher.model.dimension][RUNGS - 1], 0
+    degree = DEGREES[mesher.model.dimension][RUNGS - 1]
     if (room := mesher.room(degree)) < 1:
         raise AccuracyError(
             f"the coarsest mesh of this domain needs {mesher.budget / room:,.0f} unknowns, and the limit is "
             f"{mesher.budget:,}; remove its smallest features, or use more MPI ranks"
         )
+    rounds, least = 0, np.inf
     while True:
         rounds += 1
         meshes = [mesher.curved(p) for p in range(degree - RUNGS + 1, degree + 1)]
         with Ladder(problem, meshes, comm, linear_solver) as ladder:
             results, found, shortfall = climb(ladder)
-            limit = refine(shortfall, rounds) if shortfall else ""
-            if limit or not shortfall:
-                meshes, method = [rung.mesh for rung in ladder.rungs], ladder.top.system.linear.method
-                return Choice(meshes, found, ladder.contraction(results), method, limit)
+            choice = Choice([rung.mesh for rung in ladder.rungs], found, ladder.top.system.linear.method)
+            if not shortfall:
+                return replace(choice, contraction=ladder.contraction(results))
+        # The last mesh need not be the best, since it may be too large for the degree that finishes the job.
+        if shortfall.excess <= least:
+            least, best = shortfall.excess, choice
+        if limit := refine(shortfall, rounds):
+            return replace(best, limit=limit)
         degree = mesher.working_degree

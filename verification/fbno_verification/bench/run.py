@@ -33,8 +33,8 @@ CASES = {
     "ball-oscillatory": Case(_BALL, _OSCILLATORY, 1e-6),
     "torus": Case(_TORUS, _SMOOTH, 1e-6),
     "torus-oscillatory": Case(_TORUS, _OSCILLATORY, 1e-6),
-    "capsule": Case(_CAPSULE, _SMOOTH, 1e-4),
-    "capsule-oscillatory": Case(_CAPSULE, _OSCILLATORY, 1e-4),
+    "capsule": Case(_CAPSULE, _SMOOTH, 1e-6),
+    "capsule-oscillatory": Case(_CAPSULE, _OSCILLATORY, 1e-6),
 }
 QUICK = ["ball", "torus"]
 BATCH, POINTS = 1024, 1000
