@@ -32,17 +32,12 @@ def bench(
     for target in targets:
         require_eps(target)
     options.require_output(out and out / "bench.json", ".json")
-    rows = bench(
-        example("benchmark-family"),
-        case or (QUICK if quick else [*CASES]),
-        targets,
-        threads,
-        options.progress(),
-    )
-    result = {"threads": threads, "rows": rows}
-    if out is not None:
-        write_json(out / "bench.json", result)
-        write_timings(rows, out / "bench.md")
+    cases = case or (QUICK if quick else [*CASES])
+    for rows in bench(example("benchmark-family"), cases, targets, threads, options.progress()):
+        result = {"threads": threads, "rows": rows}
+        if out is not None:  # each time, so that a run that is stopped keeps what it measured
+            write_json(out / "bench.json", result)
+            write_timings(rows, out / "bench.md")
     if as_json:
         options.report(result, as_json)
     else:

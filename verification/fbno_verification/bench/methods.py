@@ -20,10 +20,8 @@ Solver = Callable[[Array], Array]
 # Both methods' estimates are cautious, so a build or an iteration for a larger error than eps may do.
 _SLACKS, _ITERATION_SLACKS = (10, 5, 2, 1), (30, 10, 3, 1, 1 / 3)
 _MAX_UNKNOWNS = 60_000
-_RIVALS, _NEAR = (
-    3,
-    1.3,
-)  # this many meshes that meet eps are timed, if they are this near in size to the least
+# This many meshes that meet eps are timed, if they are this near in size to the least.
+_RIVALS, _NEAR = 3, 1.3
 _HOPELESS = 3  # a mesh is not tried if its degree's order of convergence predicts this many times eps
 
 

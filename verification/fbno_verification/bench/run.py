@@ -5,7 +5,7 @@ import multiprocessing
 import resource
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import dropwhile
@@ -131,10 +131,10 @@ def _against(row: Timing, base: Timing) -> Timing:
 
 def bench(
     family: Problem, cases: Sequence[str], targets: Sequence[float], threads: int, progress: Progress
-) -> list[Timing]:
-    """`family` is the benchmark family, of which each case changes the domain and the range of k."""
+) -> Iterator[list[Timing]]:
+    """The rows so far, after each eps. A case changes the benchmark `family`'s domain and its range of k."""
     assert family.family is not None
-    rows = []
+    rows: list[Timing] = []
     for case in cases:
         domain, k, least = CASES[case]
         reachable = sorted({eps for eps in targets if eps >= least}, reverse=True)
@@ -148,7 +148,7 @@ def bench(
         points = domain.interior(POINTS)
         truth = solve(problem, reachable[-1] / _FINER, _CHECKED).evaluate(points)
         work = Work(problem, points, problem.parameters(_CHECKED), truth)
-        rows += [row for eps in reachable for row in compare(case, work, eps, threads, progress)]
+        for eps in reachable:
+            yield (rows := rows + compare(case, work, eps, threads, progress))
     if not rows:
         raise InputError("every eps is below what these cases can be checked to; ask for a larger one")
-    return rows

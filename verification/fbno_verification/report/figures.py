@@ -1,6 +1,7 @@
 """Drawing."""
 
 import io
+import math
 import re
 from dataclasses import dataclass
 
@@ -23,6 +24,7 @@ _COLOURS = (
     "#8c564b",
 )  # colour-blind safe
 _MARKERS = "osD^v<>P"
+_SHORT_LABEL = 16  # characters, of which four fit side by side
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,8 @@ def render(caption: str, figure: Figure, suffix: str = "png") -> Image:
 
 
 def draw_plot(plot: Plot) -> Image:
-    figure = Figure(figsize=(5.2, 3.7), layout="constrained")
+    columns = 2 if any(len(series.label) > _SHORT_LABEL for series in plot.series) else 4
+    figure = Figure(figsize=(5.2, 3.7 + 0.2 * math.ceil(len(plot.series) / columns)), layout="constrained")
     axes = figure.subplots()
     for i, series in enumerate(plot.series):
         style = {"color": _COLOURS[i % len(_COLOURS)], "marker": _MARKERS[i % len(_MARKERS)], "markersize": 4}
@@ -74,10 +77,13 @@ def draw_plot(plot: Plot) -> Image:
         if max(values) < 50 * min(values):  # too short a range for powers of ten alone
             axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
             axis.set_major_formatter(StrMethodFormatter("{x:g}" if min(values) > 1e-3 else "{x:.0e}"))
+        if max(values) < 5 * min(values):  # or for those three, and other ticks would need more digits
+            middle = math.sqrt(min(values) * max(values))
+            axes.set(**{f"{name}lim": (middle / 2.5, middle * 2.5)})
     axes.grid(alpha=0.25)
     axes.spines[["top", "right"]].set_visible(False)
     if plot.series:
-        axes.legend(fontsize=8, frameon=False)
+        figure.legend(loc="outside lower center", ncols=columns, fontsize=8, frameon=False)
     return render(plot.title, figure, "svg")
 
 
