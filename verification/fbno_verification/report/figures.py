@@ -13,16 +13,8 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodF
 from ..pictures import Pictures
 from ..records import Plot
 
-_COLOURS = (
-    "#0072b2",
-    "#d55e00",
-    "#009e73",
-    "#cc79a7",
-    "#e69f00",
-    "#56b4e9",
-    "#333333",
-    "#8c564b",
-)  # colour-blind safe
+# Colour-blind safe.
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333", "#8c564b")
 _MARKERS = "osD^v<>P"
 _SHORT_LABEL = 16  # characters, of which four fit side by side
 
