@@ -12,12 +12,13 @@ from .parser import parse
 from .problem import Problem
 from .sobolev import SobolevBall
 from .solid import Solid
-from .solutions import DEFAULT_EPS, Progress, Solutions, require_eps
+from .solutions import DEFAULT_EPS, OFFSET_RATIO, Progress, Solutions, require_eps
 from .starlike import Ellipsoid, Star, Superellipsoid
 from .tubes import Ball, Capsule, Shell, Torus
 
 __all__ = [
     "DEFAULT_EPS",
+    "OFFSET_RATIO",
     "AccuracyError",
     "Array",
     "Ball",

@@ -17,7 +17,8 @@ MAX_CONDITION = 1e4
 class Equation(Model):
     """div(gamma grad u) + alpha(x, u) = f0 in the domain, and u = g on its boundary.
 
-    `exact` is a manufactured solution, from which f0 and g are derived.
+    `exact` is a manufactured solution, from which f0 and g are derived. `guess` is where the search for a
+    solution starts, in place of the solution without alpha.
     """
 
     gamma: Gamma = 1.0
@@ -25,6 +26,7 @@ class Equation(Model):
     f0: Text | None = None
     g: Text | None = None
     exact: Text | None = None
+    guess: Text | None = None
 
     @field_validator("gamma", mode="before")
     @classmethod

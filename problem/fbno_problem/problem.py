@@ -35,7 +35,7 @@ class Problem(Model):
         gamma, d = self.equation.gamma, self.dimension
         if isinstance(gamma, tuple) and len(gamma) != d:
             raise KeyedError("equation.gamma", f"must be {d} by {d} in {d} dimensions", [*map(list, gamma)])
-        _ = self.alpha, self.f0, self.g  # parse now, so that a Problem that exists is a valid one
+        _ = self.alpha, self.f0, self.g, self.guess  # parse now, so that a Problem that exists is a valid one
         return self
 
     @property
@@ -59,6 +59,10 @@ class Problem(Model):
     @cached_property
     def exact(self) -> Expression | None:
         return None if self.equation.exact is None else self._read("exact")
+
+    @cached_property
+    def guess(self) -> Expression | None:
+        return None if self.equation.guess is None else self._read("guess")
 
     @cached_property
     def f0(self) -> Expression:

@@ -10,6 +10,11 @@ from .arrays import Array
 from .errors import InputError
 
 DEFAULT_EPS = 1e-4
+OFFSET_RATIO = 3.0
+"""Solvers aim at eps times the norm of u, or times this many norms of u - mean(u) if that is less.
+
+So a constant that is added to u costs its variation no digits, and a solution without one is not affected.
+"""
 Progress = Callable[[str], None]
 """Receives a line that says what long work is doing."""
 
@@ -20,6 +25,14 @@ class Solutions(Protocol):
     @property
     def error_estimate(self) -> Array:
         """Of the relative L2 error."""
+
+    @property
+    def grad_error_estimate(self) -> Array:
+        """Of the gradient's relative L2 error."""
+
+    @property
+    def stable(self) -> NDArray[np.bool_]:
+        """Whether the least eigenvalue of the linearised equation is positive."""
 
     @property
     def picard_steps(self) -> NDArray[np.int64]: ...

@@ -4,6 +4,7 @@ import os
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from mpi4py import MPI
 from threadpoolctl import threadpool_limits
@@ -24,6 +25,18 @@ def ranks_on_this_machine() -> int:
     """As the launcher reports it, which needs no communication."""
     names = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_NTASKS_PER_NODE")
     return next((int(os.environ[name]) for name in names if os.environ.get(name, "").isdigit()), 1)
+
+
+_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def memory_per_rank() -> float:
+    """Bytes of this machine, or of this container, shared among the job's ranks on it."""
+    total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    for limit in map(Path, _CGROUP_LIMITS):
+        if limit.is_file() and (text := limit.read_text().strip()).isdigit():
+            total = min(total, int(text))
+    return total / ranks_on_this_machine()
 
 
 @contextmanager

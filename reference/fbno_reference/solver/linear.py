@@ -1,7 +1,5 @@
 """The linear Dirichlet problem on one mesh, for many right-hand sides at once."""
 
-import os
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -11,7 +9,7 @@ from petsc4py import PETSc
 from fbno_problem import SolveError
 
 from ..arrays import Flags, Floats, Integers
-from ..parallel import ranks_on_this_machine, summed
+from ..parallel import memory_per_rank, summed
 
 Method = Literal["auto", "direct", "multigrid"]
 # CG's relative residual. A factorisation does about as well.
@@ -21,16 +19,6 @@ KRYLOV_STEPS = 2000
 TRIAL_RESIDUAL = 1e-8
 # Peak bytes of assembling and factoring: per entry of the matrix, and per n^(4/3) for the fill-in.
 BYTES_PER_ENTRY, BYTES_PER_FILL = 60, 100
-_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
-
-
-def memory_per_rank() -> float:
-    """Bytes of this machine, or of this container, shared among the job's ranks on it."""
-    total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    for limit in map(Path, _CGROUP_LIMITS):
-        if limit.is_file() and (text := limit.read_text().strip()).isdigit():
-            total = min(total, int(text))
-    return total / ranks_on_this_machine()
 
 
 class LinearSolver:
