@@ -12,7 +12,7 @@ from . import sampling
 from .arrays import Array
 from .errors import InputError
 from .expression import Expression, apply, coordinates, symbol
-from .model import Integer, KeyedError, Model, Real
+from .model import Integer, KeyedError, Model, Real, real_array
 
 # Lengths whose fifth power is still far from overflow and underflow.
 Length = Annotated[Real, Field(ge=1e-30, le=1e30)]
@@ -173,10 +173,7 @@ class Domain(Model):
 
     def require_inside(self, points: ArrayLike) -> Array:
         """The points, of shape (..., d), as an array. Raises InputError for one outside the closure."""
-        try:
-            array = np.asarray(points, dtype=float)
-        except (TypeError, ValueError) as error:
-            raise InputError(f"points must be rows of numbers: {error}") from None
+        array = real_array(points, "points")
         if array.ndim == 0 or array.shape[-1] != self.dimension:
             raise InputError(f"each point needs {self.dimension} coordinates, but the shape is {array.shape}")
         rows = array.reshape(-1, self.dimension)

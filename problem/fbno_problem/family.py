@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, PrivateAttr, model_validator
 
 from .errors import InputError
 from .model import Integer, KeyedError, Model, Real
@@ -22,6 +22,19 @@ class Family(Model):
     seed: Annotated[Integer, Field(ge=0, lt=2**63)] = 0
     parameters: dict[str, tuple[Real, Real]] = Field(default_factory=dict, max_length=MAX_PARAMETERS)
     sobolev_ball: SobolevBall | None = None
+    _order_lost: bool = PrivateAttr(default=False)
+
+    @property
+    def declared_in_order(self) -> bool:
+        """Whether the parameters are known to have been declared in sorted order."""
+        names = list(self.parameters)
+        return len(names) < 2 or (names == sorted(names) and not self._order_lost)
+
+    def without_order(self) -> Self:
+        """The same family, as read from a file that sorted its keys."""
+        family = self.model_copy()
+        family._order_lost = True
+        return family
 
     @model_validator(mode="after")
     def _check(self) -> Self:

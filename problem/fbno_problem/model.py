@@ -3,8 +3,10 @@
 import difflib
 from typing import Annotated, Any
 
+import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
+from .arrays import Array
 from .errors import InputError, quote
 
 
@@ -25,6 +27,16 @@ Text = Annotated[str, BeforeValidator(_as_text)]
 
 # Keys are matched without regard to case, and in either spelling.
 _SPELLINGS = {"center": "centre", "semi-axes": "semi_axes", "semiaxes": "semi_axes"}
+
+
+def real_array(given: Any, what: str) -> Array:
+    """As floats. NumPy's own conversion would drop imaginary parts."""
+    try:
+        if not np.iscomplexobj(array := np.asarray(given)):
+            return array.astype(float, copy=False)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{what} must be rows of numbers: {error}") from None
+    raise InputError(f"{what} must be real, and not complex; take the real part if that is what is meant")
 
 
 class KeyedError(InputError):

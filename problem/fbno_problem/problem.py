@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any, Self
 
 import numpy as np
-from pydantic import BeforeValidator, SerializeAsAny, model_validator
+from pydantic import BeforeValidator, Field, SerializeAsAny, model_validator
 
 from .algebra import derivative
 from .arrays import Array
@@ -19,6 +19,7 @@ from .expression import Expression, U, apply, coordinates
 from .family import Family
 from .model import KeyedError, Model
 from .parser import parse
+from .rows import Rows, arranged, names_of
 from .shapes import as_domain
 from .sobolev import RandomFields
 
@@ -120,19 +121,32 @@ class Problem(Model):
         """The symbols of f0 and g that differ between members. Sorted, so their order in a file is free."""
         return self._fields.names if self._fields else tuple(sorted(self._ranges))
 
-    def parameters(self, members: Iterable[int]) -> Array:
+    def parameters(self, members: Iterable[int]) -> Rows:
         """A row of parameter values for each member, which depends on the seed and its index alone."""
         indices = list(members)
         for index in indices:
             if not 0 <= index < self.size:
                 raise InputError(f"there is no member {index}: the members are 0 to {self.size - 1}")
-        return np.array([self._member(index) for index in indices]).reshape(
-            len(indices), len(self.parameter_names)
-        )
+        values, names = np.array([self._member(index) for index in indices]), self.parameter_names
+        return Rows.of(values.reshape(len(indices), len(names)), names)
 
-    def named(self, rows: Array) -> dict[str, Array]:
+    def rows(self, given: object) -> Rows:
+        """A user's parameter values as a new array (members, P), with the columns `parameter_names`.
+
+        They come as a mapping from names to numbers or sequences, a list of mappings, a table with named
+        columns, or rows of `parameters`. Unnamed rows are refused unless they have only one reading.
+        """
+        names = self.parameter_names
+        return Rows.of(arranged(given, names, not self.family or self.family.declared_in_order), names)
+
+    def _columns(self, rows: object) -> Array:
+        """As `rows`, but a plain array is the solvers' own, whose columns are `parameter_names`."""
+        own = isinstance(rows, np.ndarray) and names_of(rows) is None and not np.iscomplexobj(rows)
+        return np.asarray(rows if own else self.rows(rows))
+
+    def named(self, rows: object) -> dict[str, Array]:
         """Rows of parameter values as symbols (members, 1), which broadcast against points."""
-        return dict(zip(self.parameter_names, rows.T[:, :, None], strict=True))
+        return dict(zip(self.parameter_names, self._columns(rows).T[:, :, None], strict=True))
 
     def _member(self, index: int) -> Array:
         random = np.random.default_rng([self.family.seed if self.family else 0, index])
@@ -145,26 +159,29 @@ class Problem(Model):
     def _limits(self) -> Array:
         return np.array([self._ranges[name] for name in self.parameter_names]).reshape(-1, 2).T
 
-    def admissible(self, rows: Array) -> Array:
+    def admissible(self, rows: object) -> Array:
         """Rows of parameter values, moved to where the family's members can be."""
-        if self._fields:
-            return np.array([self._fields.rescale(row) for row in rows])
-        return rows.clip(*self._limits)
+        values, fields = self._columns(rows), self._fields
+        moved = np.array([fields.rescale(row) for row in values]) if fields else values.clip(*self._limits)
+        return moved if values is rows else Rows.of(moved, self.parameter_names)
 
-    def with_members(self, rows: Array) -> "Problem":
+    def with_members(self, rows: object) -> "Problem":
         """The same problem, whose members have these parameter values and are not drawn."""
-        return _Listed(domain=self.domain, equation=self.equation, family=self.family, rows=rows.tolist())
+        values = self._columns(rows).tolist()
+        return _Listed(domain=self.domain, equation=self.equation, family=self.family, listed=values)
 
     def replace(self, **changes: object) -> "Problem":
         """The same problem with other tables, or with other keys of [equation]."""
         tables = {key: changes.pop(key, getattr(self, key)) for key in Problem.model_fields}
         tables["equation"] = Equation.model_validate(tables["equation"]).model_dump() | changes
+        if isinstance(tables["family"], dict) and self.family and not self.family.declared_in_order:
+            return Problem.from_tables(tables)  # the table may be a dump of this family's
         return Problem.model_validate(tables)
 
     @cached_property
     def text(self) -> str:
         """Canonical JSON: files that differ only in layout, comments or order give the same text."""
-        return json.dumps(self.model_dump(mode="json", exclude_none=True), sort_keys=True)
+        return json.dumps(self.model_dump(mode="json", exclude_none=True, by_alias=True), sort_keys=True)
 
     def for_report(self) -> dict[str, Any]:
         """The tables as JSON values. A report is shared, so a solid's folder is left out."""
@@ -175,16 +192,24 @@ class Problem(Model):
 
     @staticmethod
     def from_text(text: str) -> "Problem":
-        tables = json.loads(text)
-        return (_Listed if "rows" in tables else Problem)(**tables)
+        return Problem.from_tables(json.loads(text))
+
+    @staticmethod
+    def from_tables(tables: Mapping[str, Any]) -> "Problem":
+        """A problem from the stored tables of `text`, which no longer show the parameters' declared order."""
+        tables = dict(tables)
+        if "rows" in tables:
+            tables["listed"] = tables.pop("rows")
+        problem = (_Listed if "listed" in tables else Problem)(**tables)
+        return problem.model_copy(update={"family": problem.family and problem.family.without_order()})
 
 
 class _Listed(Problem):
-    rows: tuple[tuple[float, ...], ...]
+    listed: tuple[tuple[float, ...], ...] = Field(serialization_alias="rows")
 
     @property
     def size(self) -> int:
-        return len(self.rows)
+        return len(self.listed)
 
     def _member(self, index: int) -> Array:
-        return np.array(self.rows[index])
+        return np.array(self.listed[index])

@@ -67,7 +67,7 @@ def train(
     chosen, say = Settings(**settings), progress or (lambda _: None)
     require_budget(steps=steps, seconds=seconds)
     identity = {
-        "problem": problem.model_dump(mode="json", exclude={"domain": {"path"}}),
+        "problem": problem.model_dump(mode="json", by_alias=True, exclude={"domain": {"path"}}),
         **chosen.model_dump(),
     }
     file = None if out is None else Path(out)
