@@ -3,12 +3,19 @@
 It imports no MPI library, so a job that runs alone needs none.
 """
 
+import os
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
 from .errors import AccuracyError, InputError, SolveError
 
 T = TypeVar("T")
+# The variables that hold a process's rank and its job's size: of MPICH and Intel MPI, Open MPI, and srun with PMIx.
+_LAUNCHERS = {
+    "PMI_RANK": "PMI_SIZE",
+    "OMPI_COMM_WORLD_RANK": "OMPI_COMM_WORLD_SIZE",
+    "PMIX_RANK": "SLURM_STEP_NUM_TASKS",
+}
 
 
 class Ranks(Protocol):
@@ -32,6 +39,22 @@ class Alone:
 
     def allgather(self, value: Any, /) -> list[Any]:
         return [value]
+
+
+def launched_rank() -> int:
+    """As the launcher reports it, which needs no MPI."""
+    return max(_number(rank, 0) for rank in _LAUNCHERS)
+
+
+def launched_size() -> int:
+    """How many processes the launcher started, as far as it tells."""
+    sizes = (_number(size, 1) for rank, size in _LAUNCHERS.items() if rank in os.environ)
+    return max([launched_rank() + 1, *sizes])
+
+
+def _number(variable: str, default: int) -> int:
+    text = os.environ.get(variable, "")
+    return int(text) if text.isdigit() else default
 
 
 def gathered(ranks: Ranks, work: Callable[[], T]) -> list[T]:

@@ -12,7 +12,7 @@ from torch.utils.data import Dataset
 from fbno_problem import InputError, Problem
 
 from .batch import FamilyFile, Status
-from .batch.file import SHARED
+from .batch.layout import SHARED
 
 _ITEM = {"f0": "f0", "g": "g", "u": "values", "parameters": "parameters"}
 
@@ -50,8 +50,7 @@ class FamilyDataset(Dataset[dict[str, Tensor]]):
 
     @cached_property
     def problem(self) -> Problem:
-        with self.file.open() as opened:
-            return Problem.from_text(opened.attrs["problem"])
+        return self.file.problem()
 
     def __len__(self) -> int:
         return len(self.members)

@@ -21,25 +21,23 @@ from numpy.typing import NDArray
 
 from fbno_problem import Array, InputError, Problem, SolveError
 
-FORMAT, FORMAT_VERSION = "fbno family", 1
+from .layout import (
+    CHECKSUM_BYTES,
+    FORMAT,
+    FORMAT_VERSION,
+    ROWS,
+    SHARED,
+    DamageError,
+    check_layout,
+    row_layout,
+)
+
 Arrays = Mapping[str, NDArray[Any]]
 Members = NDArray[np.int64]
-# The arrays with a row for each member, in the order in which the checksum reads them.
-ROWS = {
-    "status": "u1",
-    "parameters": "<f8",
-    "f0": "<f8",
-    "g": "<f8",
-    "values": "<f8",
-    "error_estimate": "<f8",
-    "contraction": "<f8",
-    "picard_steps": "<i8",
-    "picard_history": "<f8",
-    "newton_steps": "<i8",
-    "reached": "<f8",
-}
-SHARED = ("points", "weights", "boundary_points", "boundary_normals", "boundary_weights")
-CHECKSUM_BYTES = 32
+# What h5py and NumPy raise on a file whose parts are missing, cut short or of another kind.
+_UNREADABLE = (OSError, LookupError, ValueError, TypeError, AttributeError, RuntimeError, OverflowError)
+# If none of this many finished members matches its checksum, it is their stage that is damaged.
+WITNESSES = 64
 
 
 class Status(IntEnum):
@@ -70,31 +68,54 @@ def _identity(text: str) -> str:
 class FamilyFile:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
-        self._seeds: dict[int, bytes] = {}
+        self._checked: tuple[int, int] | None = None
+        self._seeds: list[bytes] = []
 
     @contextmanager
     def open(self) -> Iterator[Any]:
-        """The file in h5py, for reading, even while a job writes to it."""
+        """The file in h5py, for reading, even while a job writes to it. Raises InputError if it is damaged."""
         if not self.path.is_file():
             raise InputError(f"{self.path}: there is no such file; make it with fbno batch")
         try:
-            with h5py.File(self.path, "r", locking=False) as file:
-                found = file.attrs.get("format"), file.attrs.get("format_version")
-                if found != (FORMAT, FORMAT_VERSION):
-                    raise InputError(
-                        f"{self.path}: is not a family of format version {FORMAT_VERSION}, and is left as it "
-                        "is; name another file"
-                    )
+            # Through Python's own file, HDF5 neither locks it nor shares state with a handle that the user holds.
+            with self.path.open("rb") as raw, h5py.File(raw, "r") as file:
+                stat = os.fstat(raw.fileno())
+                if self._checked != (stat.st_ino, stat.st_size):
+                    self._check(file)
+                    self._checked = stat.st_ino, stat.st_size
                 yield file
-        except (OSError, KeyError) as error:
+        except InputError:
+            raise
+        except PermissionError as error:
+            raise InputError(f"{self.path}: cannot be read: {error.strerror}") from None
+        except _UNREADABLE as error:
             raise InputError(
                 f"{self.path}: is damaged or not a family file ({error}), and is left as it is; name another file"
             ) from None
 
+    def _check(self, file: Any) -> None:
+        if (file.attrs.get("format"), file.attrs.get("format_version")) != (FORMAT, FORMAT_VERSION):
+            raise InputError(
+                f"{self.path}: is not a family of format version {FORMAT_VERSION}, and is left as it is; "
+                "name another file"
+            )
+        check_layout(file)
+        self._seeds = [_seed(file, stage) for stage in range(len(file["stages"]))]
+        for stage, seed in enumerate(self._seeds):
+            if file[f"stages/{stage}"].attrs.get("seed", seed.hex()) != seed.hex():
+                raise DamageError(f"the problem, the points or stages/{stage} were altered")
+
+    def problem(self) -> Problem:
+        with self.open() as file:
+            try:
+                return Problem.from_text(file.attrs["problem"])
+            except InputError as error:
+                raise InputError(f"{self.path}: its problem cannot be used: {error}") from None
+
     def require(self, problem: Problem, **settings: object) -> None:
         """Raise InputError unless the file was made for this problem with these settings."""
         with self.open() as file:
-            stored = dict(file.attrs)
+            stored = {key: file.attrs[key] for key in ("problem", *settings)}
         theirs, ours = (json.loads(_identity(text)) for text in (stored["problem"], problem.text))
         tables = [f"another [{key}]" for key in sorted({*theirs, *ours}) if theirs.get(key) != ours.get(key)]
         others = [
@@ -106,34 +127,36 @@ class FamilyFile:
                 "name another file"
             )
 
+    def require_sound_stages(self) -> None:
+        """Nobody may be solved on a damaged mesh. Where a stage records no seed, its members vouch for it."""
+        status = self.status()
+        stages, slots = self.places(np.arange(len(status)))
+        for stage in range(self.stage_count()):
+            witnesses = np.flatnonzero((stages == stage) & (status != Status.PENDING))[:WITNESSES]
+            with self.open() as file:
+                if "seed" in file[f"stages/{stage}"].attrs or len(witnesses) < 2:
+                    continue
+                if not self.read(stage, slots[witnesses], witnesses)[1].any():
+                    raise DamageError(f"no member of stages/{stage} matches its checksum")
+
     def create(
         self, problem: Problem, attributes: Mapping[str, object], shared: Arrays, stage: Arrays
     ) -> None:
-        widths = {
-            "parameters": len(problem.parameter_names),
-            "f0": len(shared["points"]),
-            "values": len(shared["points"]),
-            "g": len(shared["boundary_points"]),
-            "picard_history": attributes["history_length"],
-        }
         with self._replacement(copy=False) as file:
             file.attrs.update(attributes, format=FORMAT, format_version=FORMAT_VERSION, problem=problem.text)
             file["parameter_names"] = np.array(problem.parameter_names, dtype=bytes)
             file.update(shared)
-            for name, dtype in ROWS.items():
-                _allocate(
-                    file, name, (problem.size, widths[name]) if name in widths else (problem.size,), dtype
-                )
-            _allocate(file, "checksum", (problem.size, CHECKSUM_BYTES), "u1")
+            for name, (dtype, shape) in row_layout(file, problem.size).items():
+                _allocate(file, name, shape, dtype)
             file["status"][:] = np.zeros(problem.size, dtype="u1")
-            _add_stage(file.create_group("stages"), stage)
+            _add_stage(file, stage)
 
     def add_stage(self, stage: Arrays) -> None:
         with self._replacement(copy=True) as file:
             status = file["status"][:]
             status[stage["members"]] = Status.PENDING
             file["status"][:] = status
-            _add_stage(file["stages"], stage)
+            _add_stage(file, stage)
 
     @contextmanager
     def _replacement(self, copy: bool) -> Iterator[Any]:
@@ -188,9 +211,7 @@ class FamilyFile:
     def stage(self, index: int) -> dict[str, NDArray[Any]]:
         """A stage's members and meshes."""
         with self.open() as file:
-            return {
-                name: data[()] for name, data in file[f"stages/{index}"].items() if name != "coefficients"
-            }
+            return _stage(file, index)
 
     def read(self, stage: int, slots: Members, members: Members) -> tuple[Arrays, NDArray[np.bool_]]:
         """The rows of rising members, which have these slots in the stage, and whether each is intact."""
@@ -222,8 +243,8 @@ class FamilyFile:
 
     def write(self, stage: int, slots: Members, members: Members, rows: Arrays) -> None:
         rows = {name: np.ascontiguousarray(data, ROWS.get(name, "<f8")) for name, data in rows.items()}
-        rows = {**rows, "checksum": self._checksums(stage, members, rows)}
         with self.open() as file:
+            rows = {**rows, "checksum": self._checksums(stage, members, rows)}
             datasets = {
                 name: file[f"stages/{stage}/{name}" if name == "coefficients" else name] for name in rows
             }
@@ -244,12 +265,6 @@ class FamilyFile:
                 os.fsync(raw.fileno())
 
     def _checksums(self, stage: int, members: Members, rows: Arrays) -> NDArray[np.uint8]:
-        if stage not in self._seeds:
-            with self.open() as file:
-                seed = hashlib.sha256(file.attrs["problem"].encode())
-                for data in (*(file[name][:] for name in SHARED), *self.stage(stage).values()):
-                    seed.update(data.tobytes())
-            self._seeds[stage] = seed.digest()
         digests = b""
         for row, member in enumerate(members):
             digest = hashlib.sha256(self._seeds[stage] + int(member).to_bytes(8, "little"))
@@ -263,9 +278,23 @@ def _rows(dataset: Any, indices: Members) -> NDArray[Any]:
     return np.asarray(dataset[indices] if dataset.size else np.zeros((len(indices), 0)))
 
 
-def _add_stage(stages: Any, stage: Arrays) -> None:
-    group = stages.create_group(str(len(stages)))
+def _stage(file: Any, index: int) -> dict[str, NDArray[Any]]:
+    return {name: data[()] for name, data in file[f"stages/{index}"].items() if name != "coefficients"}
+
+
+def _seed(file: Any, stage: int) -> bytes:
+    """The digest of all that a stage's members share."""
+    seed = hashlib.sha256(file.attrs["problem"].encode())
+    for data in (*(file[name][:] for name in SHARED), *_stage(file, stage).values()):
+        seed.update(data.tobytes())
+    return seed.digest()
+
+
+def _add_stage(file: Any, stage: Arrays) -> None:
+    index = len(file.require_group("stages"))
+    group = file.create_group(f"stages/{index}")
     group.update(stage)
+    group.attrs["seed"] = _seed(file, index).hex()
     _allocate(group, "coefficients", (len(stage["members"]), len(stage.get("nodes", ()))), "<f8")
 
 

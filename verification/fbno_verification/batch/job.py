@@ -12,13 +12,15 @@ from time import monotonic
 from typing import NamedTuple
 
 import numpy as np
-from filelock import FileLock, Timeout
 
 from fbno_problem import DEFAULT_EPS, InputError, Problem, Progress, require_eps
 from fbno_problem.evaluation import evaluate
-from fbno_problem.ranks import Alone, Ranks, gathered, on_every_rank, on_first_rank
+from fbno_problem.locks import LockedError, exclusive
+from fbno_problem.ranks import gathered, on_every_rank, on_first_rank
 
-from .file import SHARED, Arrays, FamilyFile, Members, Status
+from ..mpi import world
+from .file import Arrays, FamilyFile, Members, Status
+from .layout import SHARED
 from .workers import OperatorWorker, ReferenceWorker, Worker
 
 # A kill loses at most this many members on each rank.
@@ -26,6 +28,7 @@ BLOCK = 64
 PILOTS = 32  # the members that a stage's mesh or operator is chosen for
 POINTS, MAX_POINTS = 1024, 1_000_000
 SECONDS_BETWEEN_REPORTS = 5
+PATIENCE = 5.0  # seconds for the ranks of a killed job to end
 
 
 class Counts(NamedTuple):
@@ -34,15 +37,6 @@ class Counts(NamedTuple):
     skipped: int
     """Solved by an earlier run."""
     failed: int
-
-
-def world() -> Ranks:
-    """The ranks of this job."""
-    try:
-        from mpi4py import MPI
-    except ImportError:
-        return Alone()
-    return MPI.COMM_WORLD
 
 
 def run_batch(
@@ -76,7 +70,7 @@ def run_batch(
             return OperatorWorker(problem, eps, build, say, alone=size == 1)
         try:
             return ReferenceWorker(problem, eps, say)
-        except ImportError as error:
+        except (ImportError, RuntimeError) as error:  # the second is mpi4py's, without an MPI library
             raise InputError(
                 f"the reference needs FEniCSx ({error}); use ./run, or --with operator"
             ) from None
@@ -102,6 +96,7 @@ def run_batch(
         on_first_rank(ranks, lambda: held.enter_context(_exclusive(file.path)))
         if resuming := on_first_rank(ranks, file.path.exists):
             on_first_rank(ranks, lambda: file.require(problem, **settings))
+            on_first_rank(ranks, file.require_sound_stages)
         worker = on_every_rank(ranks, make_worker)
         if not resuming:
             on_every_rank(ranks, worker.prepare)
@@ -119,19 +114,16 @@ def _exclusive(path: Path) -> Iterator[None]:
     """A lock that dies with its process."""
     if not path.parent.is_dir():
         raise InputError(f"{path}: the folder {path.parent} does not exist; make it, or name another")
-    lock = FileLock(path.with_name(f".{path.name}.lock"))
-    try:
-        lock.acquire(timeout=SECONDS_BETWEEN_REPORTS)
-    except Timeout:
-        raise InputError(
-            f"{path}: another job is writing it; wait for that one, or name another file"
-        ) from None
-    except OSError as error:
-        raise InputError(f"{path}: cannot be written: {error.strerror}; name another file") from None
-    try:
+    with ExitStack() as held:
+        try:
+            held.enter_context(exclusive(path.with_name(f".{path.name}.lock"), PATIENCE))
+        except LockedError:
+            raise InputError(
+                f"{path}: another job is writing it; wait for that one, or name another file"
+            ) from None
+        except OSError as error:
+            raise InputError(f"{path}: cannot be written: {error.strerror}; name another file") from None
         yield
-    finally:
-        lock.release()
 
 
 def _point_sets(problem: Problem, count: int) -> Arrays:

@@ -10,8 +10,8 @@ import numpy as np
 from fbno_problem import DEFAULT_EPS, InputError, Problem, Progress, SolveError
 from fbno_problem.ranks import on_every_rank
 
+from ..mpi import world
 from .file import FamilyFile, Members, Status
-from .job import world
 from .workers import stage_meshes
 
 if TYPE_CHECKING:
@@ -27,9 +27,7 @@ def stored_solutions(
     from fbno_reference import Part, Solutions
 
     file, wanted = FamilyFile(path), np.array(list(members), dtype=np.int64)
-    if problem is None:
-        with file.open() as opened:
-            problem = Problem.from_text(opened.attrs["problem"])
+    problem = problem or file.problem()
     file.require(problem, solver="reference")
     _require_members(problem, wanted)
     status = file.status()[wanted]

@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 from fbno_problem import AccuracyError, Array, Problem, Progress, SolveError
 
 from .file import Arrays, Members, Status
+from .layout import RUNG_PREFIXES
 
 if TYPE_CHECKING:
     from fbno_operator import NeuralOperator
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
 MARGIN = 0.5
 # Members that still miss eps on this many meshes are recorded as inaccurate.
 MAX_STAGES = 12
-RUNG_PREFIXES = ("low_", "middle_", "")
 
 BlockSolver = Callable[[Members], Arrays]
 
