@@ -1,10 +1,14 @@
 """Solids in STEP and BREP files, by way of gmsh, which is imported only when it is needed."""
 
 import os
+import re
+import signal
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -27,6 +31,12 @@ PATCH_OPTIONS: dict[str, float] = {
 KINK = 0.035
 # In sizes: well above the patches' error, and below the thickness of a wall.
 STEP_OFF = 1e-4
+# Silent, on one thread so that meshes are reproducible, and with errors raised as exceptions.
+SESSION_OPTIONS = {"General.Terminal": 0, "General.NumThreads": 1, "General.AbortOnError": 2}
+# Always set, because OpenCASCADE remembers the last unit that it was given, even from an earlier session.
+STEP_UNIT = "MM"
+SizeAt = Callable[[int, tuple[float, ...], float], float]
+"""The cell size, from an entity's dimension, a point in it and the size that gmsh would take."""
 
 
 @contextmanager
@@ -45,34 +55,81 @@ def _without_stdout() -> Iterator[None]:
 
 @contextmanager
 def gmsh_session(options: dict[str, float]) -> Iterator[Any]:
-    """gmsh with an empty model, silent and on one thread so that its meshes are reproducible.
+    """gmsh with an empty model, and its default options but for these.
 
-    A caller's own session, model and options are left as they were.
+    A caller's own session changes nothing here, and its model and options are left as they were.
     """
     try:
         import gmsh
     except (ImportError, OSError) as error:
         raise InputError(f"this needs gmsh, which did not load ({error}); run: pip install gmsh") from None
-    borrowed = gmsh.isInitialized()
-    if not borrowed:
-        gmsh.initialize(readConfigFiles=False, interruptible=False)
-    options = {"General.Terminal": 0, "General.NumThreads": 1, **options}
-    before = {name: gmsh.option.getNumber(name) for name in options}
+    with _without_stdout(), ExitStack() as held:
+        if gmsh.isInitialized():
+            held.enter_context(_borrowed(gmsh))
+        else:
+            gmsh.initialize(readConfigFiles=False, interruptible=False)
+            held.callback(gmsh.finalize)
+        for name, value in {**SESSION_OPTIONS, **options}.items():
+            gmsh.option.setNumber(name, value)
+        gmsh.option.setString("Geometry.OCCTargetUnit", STEP_UNIT)
+        gmsh.model.add("fbno")
+        held.callback(gmsh.model.remove)
+        yield gmsh
+
+
+@contextmanager
+def _borrowed(gmsh: Any) -> Iterator[None]:
+    """Put a running session's options aside. Only a file that gmsh writes tells which ones were changed."""
+    with TemporaryDirectory() as folder:
+        gmsh.write(str(listing := Path(folder, "changed.opt")))
+        changed = re.findall(
+            r"^([A-Z]\w+(?:\[\d+\])?\.[\w.]+) = (.)", listing.read_text("latin-1"), re.MULTILINE
+        )
+    kinds = {name: {'"': "String", "{": "Color"}.get(opening, "Number") for name, opening in changed}
+    values = {name: getattr(gmsh.option, f"get{kind}")(name) for name, kind in kinds.items()}
     current = gmsh.model.getCurrent()
     try:
-        for name, value in options.items():
-            gmsh.option.setNumber(name, value)
-        gmsh.model.add("fbno")
-        with _without_stdout():
-            yield gmsh
+        gmsh.option.restoreDefaults()
+        yield
     finally:
-        if borrowed:
-            gmsh.model.remove()
-            gmsh.model.setCurrent(current)
-            for name, value in before.items():
-                gmsh.option.setNumber(name, value)
-        else:
-            gmsh.finalize()
+        gmsh.option.restoreDefaults()
+        for name, value in values.items():
+            getattr(gmsh.option, f"set{kinds[name]}")(name, *(value if kinds[name] == "Color" else [value]))
+        gmsh.model.setCurrent(current)
+
+
+def generate_mesh(gmsh: Any, dimension: int, size_at: SizeAt = lambda _, __, size: size) -> str:
+    """Mesh the model, and return gmsh's complaint if it fails.
+
+    ctypes swallows what a callback raises, Ctrl-C included. So that is kept, and raised once gmsh has stopped.
+    """
+    raised: list[BaseException] = []
+
+    def keeping(function: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            return function(*arguments)
+        except BaseException as error:
+            raised.append(error)
+
+    def callback(entity_dimension: int, _: int, x: float, y: float, z: float, size: float) -> float:
+        found = keeping(size_at, entity_dimension, (x, y, z), size)
+        return 0.0 if raised else float(found)  # gmsh stops at a size that is not positive
+
+    gmsh.model.mesh.setSizeCallback(callback)
+    with ExitStack() as held:
+        if threading.current_thread() is threading.main_thread() and callable(
+            handler := signal.getsignal(signal.SIGINT)
+        ):
+            held.callback(signal.signal, signal.SIGINT, handler)
+            signal.signal(signal.SIGINT, lambda *arguments: keeping(handler, *arguments))
+        try:
+            gmsh.model.mesh.generate(dimension)
+            failure = ""
+        except Exception as error:  # gmsh raises no narrower class
+            failure = str(error) or "no reason is given"
+    if raised:
+        raise raised[0]
+    return failure
 
 
 @contextmanager
@@ -102,12 +159,8 @@ def read_patches(path: Path) -> tuple[Array, bool]:
         box = np.reshape(gmsh.model.getBoundingBox(*gmsh.model.getEntities(3)[0]), (2, 3))
     middle, size = box.mean(axis=0), float(np.ptp(box, axis=0).max() / 2)
     with opened_solid(path, middle, size, PATCH_OPTIONS) as gmsh:
-        try:
-            gmsh.model.mesh.generate(2)
-        except Exception as error:
-            raise InputError(
-                f"has a face that gmsh cannot mesh ({error}); heal it and export again"
-            ) from None
+        if failure := generate_mesh(gmsh, 2):
+            raise InputError(f"has a face that gmsh cannot mesh ({failure}); heal it and export again")
         faces = [_face_patches(gmsh, face) for _, face in gmsh.model.getEntities(2)]
     coefficients, vertices, normals = (np.concatenate(arrays) for arrays in zip(*faces, strict=True))
     mean = np.zeros((int(vertices.max()) + 1, 3))

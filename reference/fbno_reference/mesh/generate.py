@@ -2,10 +2,15 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from math import isqrt
 
 import numpy as np
+from numpy.typing import ArrayLike
+from scipy.spatial import KDTree
 
 from fbno_problem import AccuracyError, SolveError
+from fbno_problem.cad import generate_mesh
 
 from ..arrays import Flags, Floats, Integers
 from .curved import boundary_faces, determinants, number_entities
@@ -35,10 +40,32 @@ class Sizes:
     centres: Floats = field(default_factory=lambda: np.zeros((0, 3)))
     values: Floats = field(default_factory=lambda: np.zeros(0))
 
-    def at(self, point: tuple[float, ...]) -> float:
-        offsets = self.centres - point
-        distances = np.sqrt(np.einsum("ci,ci->c", offsets, offsets))
-        return float((self.values + GRADING * distances).min(initial=self.largest))
+    def at(self, point: ArrayLike) -> float:
+        """The least size that any centre allows. Only the blocks that could hold that centre are searched."""
+        if not len(self.values):
+            return self.largest
+        centres, values, slack = self._blocks
+        leaders = _grown(centres[:, 0], values[:, 0], point)
+        near = leaders - slack <= min(leaders.min(), self.largest)
+        return float(_grown(centres[near], values[near], point).min(initial=self.largest))
+
+    @cached_property
+    def _blocks(self) -> tuple[Floats, Floats, Floats]:
+        """About sqrt(n) blocks of neighbouring centres, each led by its least size, and each block's slack.
+
+        By the triangle inequality, no centre allows less than its leader does by more than the slack.
+        """
+        width = isqrt(len(self.values))
+        order = KDTree(self.centres).indices
+        blocks = np.pad(order, (0, -len(order) % width), "edge").reshape(-1, width)
+        blocks = np.take_along_axis(blocks, self.values[blocks].argsort(axis=1), axis=1)
+        centres, values = self.centres[blocks], self.values[blocks]
+        return centres, values, _grown(centres, values[:, :1] - values, centres[:, :1]).max(axis=1)
+
+
+def _grown(centres: Floats, values: Floats, point: ArrayLike) -> Floats:
+    offsets = centres - point
+    return np.asarray(values + GRADING * np.sqrt(np.einsum("...i,...i->...", offsets, offsets)))
 
 
 @dataclass(frozen=True)
@@ -107,17 +134,14 @@ def _run_gmsh(model: Model, sizes: Sizes, algorithm: int) -> Generated:
         "Mesh.Smoothing": 5,
     }
 
-    def size_at(dimension: int, _: int, x: float, y: float, z: float, size: float) -> float:
-        return min(max(size, model.finest_by_curvature), sizes.at((x, y, z))) * (
+    def size_at(dimension: int, point: tuple[float, ...], size: float) -> float:
+        return min(max(size, model.finest_by_curvature), sizes.at(point)) * (
             VOLUME_FACTOR if dimension == 3 else 1
         )
 
     with model.open(options) as gmsh:
-        gmsh.model.mesh.setSizeCallback(size_at)
-        try:
-            gmsh.model.mesh.generate(model.dimension)
-        except Exception as error:  # gmsh raises no narrower class
-            raise SolveError(f"gmsh could not mesh the domain: {error}") from None
+        if failure := generate_mesh(gmsh, model.dimension, size_at):
+            raise SolveError(f"gmsh could not mesh the domain: {failure}")
         tags, coordinates, _ = gmsh.model.mesh.getNodes()
         used, cells = np.unique(
             gmsh.model.mesh.getElementsByType(GMSH_SIMPLEX[model.dimension])[1], return_inverse=True
