@@ -7,14 +7,16 @@ import tomllib
 from collections.abc import Iterator
 from os import PathLike
 from pathlib import Path
-from typing import BinaryIO
+from tokenize import TokenError
+from typing import Any, BinaryIO
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .arrays import Array
 from .domain import Domain
-from .errors import InputError, quote
-from .expression import coordinates
+from .errors import InputError
+from .points import points_in_array, points_in_text
 from .problem import Problem
 
 MAX_PROBLEM_BYTES = 200_000  # ten times the longest expression
@@ -80,58 +82,27 @@ def load(file: str | PathLike[str]) -> Problem:
 
 
 def read_points(file: str | PathLike[str], domain: Domain) -> Array:
-    """Read a comma-separated file with a point of the closed domain in each row, and perhaps a header."""
+    """Read points of the closed domain, shape (count, d), from a .npy file or from text with one in each row."""
     path = Path(file)
     try:
-        return domain.require_inside(_parse_points(_read(path, MAX_POINTS_BYTES), domain.dimension))
+        if path.suffix.lower() == ".npy":
+            points = points_in_array(_read_npy(path), domain.dimension)
+        else:
+            points = points_in_text(_read(path, MAX_POINTS_BYTES), domain)
+        if not points.size:
+            raise InputError("holds no points")
+        return domain.require_inside(points)
     except (InputError, csv.Error) as error:
         raise InputError(f"{path}: {error}") from None
 
 
-def _parse_points(text: str, dimension: int) -> Array:
-    lines = text.replace("\N{MINUS SIGN}", "-").splitlines()
-    reader = csv.reader(lines, skipinitialspace=True)
-    order = list(range(dimension))
-    rows: list[list[float]] = []
-    header_allowed = True
-    for cells in reader:
-        while cells and not cells[-1].strip():
-            cells.pop()
-        if not cells or cells[0].split(" ")[0] == "#":  # a comment, unlike a spreadsheet's #DIV/0!
-            continue
-        numbers = _numbers(cells)
-        if len(numbers) == dimension:
-            rows.append(numbers)
-        elif header_allowed and len(cells) == dimension and all(map(_is_label, cells)):
-            order = _column_order([cell.strip().lower() for cell in cells])
-        else:
-            raise InputError(
-                f"line {reader.line_num}, {quote(lines[reader.line_num - 1])}, is not a point. Each row "
-                f"needs {dimension} numbers with commas between them and points for decimals, as in "
-                f"{','.join(['0.25'] * dimension)}. Only the first row may be a header, with no title above"
-            )
-        header_allowed = False
-    if not rows:
-        raise InputError("holds no points")
-    return np.array(rows)[:, order]
-
-
-def _numbers(cells: list[str]) -> list[float]:
-    """All of them, or none."""
+def _read_npy(path: Path) -> NDArray[Any]:
     try:
-        return list(map(float, cells))
-    except ValueError:
-        return []
-
-
-def _is_label(cell: str) -> bool:
-    """A mistyped number must not pass for a header, and be dropped."""
-    return cell.strip()[:1].isalpha() and not _numbers([cell])
-
-
-def _column_order(labels: list[str]) -> list[int]:
-    """Columns named x, y, z or x1 .. xd may come in any order. Other names keep the file's."""
-    for names in (list("xyz"[: len(labels)]), coordinates(len(labels))):
-        if sorted(labels) == names:
-            return [labels.index(name) for name in names]
-    return list(range(len(labels)))
+        array = np.lib.format.open_memmap(path, mode="r")  # it refuses pickles, and trusts no stated size
+    except OSError as error:
+        raise InputError(f"cannot be read: {error.strerror}") from None
+    except (ValueError, SyntaxError, TokenError) as error:
+        raise InputError(f"is not an array of numbers as numpy.save writes one: {error}") from None
+    if array.nbytes > MAX_POINTS_BYTES:
+        raise InputError(f"is larger than the limit of {MAX_POINTS_BYTES:,} bytes")
+    return np.array(array)

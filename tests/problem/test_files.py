@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import sympy
 
-from fbno_problem import Ball, InputError, Problem, Shell, load, read_points, write_whole
+from fbno_problem import Ball, InputError, Problem, Shell, load, write_whole
 from fbno_problem.evaluation import evaluate
 from known import FULL_GAMMA, problem
 
@@ -103,42 +103,6 @@ def test_a_manufactured_source_agrees_with_sympy():
     )
     points = made.domain.interior(20)
     assert evaluate(made.f0, points) == pytest.approx(sympy.lambdify(axes, f0)(*points.T))
-
-
-def points_in(tmp_path, text):
-    file = tmp_path / "points.csv"
-    file.write_bytes(text.encode())
-    return read_points(file, Ball(radius=1)).tolist()
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "0.1,0.2,0.3\n0,0,-1",
-        "\ufeffx,y,z\r\n0.1,0.2,0.3\r\n\r\n0,0,-1\r\n,,\r\n",
-        '# from a probe\n"X (m)", "Y (m)", "Z (m)"\n"0.1", 2e-1, .3,\n0, 0, \N{MINUS SIGN}1\n',
-        "z,x,y\n0.3,0.1,0.2\n-1,0,0\n",
-    ],
-)
-def test_points_files_as_people_save_them(tmp_path, text):
-    assert points_in(tmp_path, text) == [[0.1, 0.2, 0.3], [0, 0, -1]]
-
-
-@pytest.mark.parametrize(
-    ("text", "cause"),
-    [
-        ("0,1;0,2;0,3\n", "line 1.*points for decimals"),
-        ("My points\nx,y,z\n0,0,0\n", "line 1.*no title"),
-        ("0.1,O.2,0.3\n0,0,0\n", "line 1"),
-        ("0,0,0\n0,0\n", "line 2"),
-        ("x,y,z\n#DIV/0!,0,0\n0,0,0\n", "line 2"),
-        ("x,y,z\n", "holds no points"),
-        ("0,0,0\n0,2,0\n", r"point 2, \(0, 2, 0\), is outside"),
-    ],
-)
-def test_unclear_points_files_name_the_line(tmp_path, text, cause):
-    with pytest.raises(InputError, match=cause):
-        points_in(tmp_path, text)
 
 
 def test_a_failed_write_leaves_nothing_behind(tmp_path):
