@@ -6,6 +6,7 @@ import numpy as np
 
 from fbno_problem import DEFAULT_EPS, InputError, Problem, Progress, Solutions, SolveError
 from fbno_problem.evaluation import evaluate
+from fbno_verification.norms import relative_errors
 
 MAX_IN_MEMORY = 20_000  # members; a larger family belongs in a batch job's file
 _COMPARED_POINTS, _SAMPLING = 500, 5  # so few points may overstate an L2 error, but not by this factor
@@ -51,10 +52,9 @@ def _require_exact(problem: Problem, members: Sequence[int], solutions: Solution
         return
     points = problem.domain.interior(_COMPARED_POINTS)
     exact = np.atleast_2d(evaluate(problem.exact, points, problem.named(problem.parameters(members))))
-    errors, norms = (np.linalg.norm(v, axis=1) for v in (solutions.evaluate(points) - exact, exact))
-    if (errors > _SAMPLING * eps * norms)[np.broadcast_to(norms > 0, errors.shape)].any():
+    if (error := relative_errors(solutions.evaluate(points), exact).max()) > _SAMPLING * eps:
         raise SolveError(
-            f"the solution that was found differs from `exact` by {(errors / norms).max():.1e}. Either the "
+            f"the solution that was found differs from `exact` by {error:.1e}. Either the "
             "problem has several solutions and iteration does not reach that one, or `exact` has a kink; "
             "make it smaller or smoother"
         )

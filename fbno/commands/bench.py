@@ -24,7 +24,7 @@ def bench(
     """Time the operator against the batched reference and tutorial Newton, at equal error."""
     from fbno_problem import InputError, require_eps
     from fbno_verification.bench import CASES, QUICK, bench, table, write_timings
-    from fbno_verification.report import markdown_table, write_json
+    from fbno_verification.report import bench_files, markdown_table, require_ours, write_json
 
     for name in set(case or ()) - set(CASES):
         raise InputError(f"there is no case {name!r}; the cases are {', '.join(CASES)}")
@@ -33,6 +33,8 @@ def bench(
         require_eps(target)
     options.require_output(out and out / "bench.json", ".json")
     cases = case or (QUICK if quick else [*CASES])
+    if out is not None:
+        require_ours(out, bench_files(cases))
     for rows in bench(example("benchmark-family"), cases, targets, threads, options.progress()):
         result = {"threads": threads, "rows": rows}
         if out is not None:  # each time, so that a run that is stopped keeps what it measured

@@ -60,7 +60,7 @@ def train(
     else:
         options.require_output(compare / "comparison.json", ".json")
 
-    from fbno_verification import training
+    from fbno_verification import report, training
 
     shared = {
         "members": members,
@@ -84,6 +84,7 @@ def train(
         )
         options.report({**trained.summary, "file": str(out)}, as_json)
     else:
+        report.require_ours(compare, report.COMPARISON)
         comparison = training.compare(problem, seconds, data=data, progress=options.progress(), **shared)
         training.write_comparison(comparison, compare)
         errors = {row.name: {"error": row.error, "rough_error": row.rough_error} for row in comparison.rows}

@@ -25,9 +25,14 @@ def verify(
         float | None, typer.Option(help="The least eps to table, or the one that your operator must meet.")
     ] = None,
     norm: Annotated[
-        list[str] | None, typer.Option(help="Table Lp, W2p or boundary too. May be repeated.")
+        list[str] | None,
+        typer.Option(
+            help="Table Lp, W2p or boundary too, or judge your operator in this norm. May be repeated."
+        ),
     ] = None,
-    members: Annotated[int, typer.Option(help="How many of the family's members to use.")] = 32,
+    members: Annotated[
+        int | None, typer.Option(help="How many of the family's first members to use. [default: 32]")
+    ] = None,
     truth: Annotated[
         Path | None, typer.Option(help="Reuse the ground truth that `fbno batch` stored.")
     ] = None,
@@ -43,29 +48,44 @@ def verify(
 
     options.require_output(out / "rates.json", ".json")
     if everything:
-        if file or operator or truth or eps or norm:
+        if thorough or norm or any(given is not None for given in (file, operator, truth, eps, members)):
             raise InputError("--all runs the built-in studies as they are, so it takes only --out")
         return _everything(out, as_json)
+    if thorough and operator is not None:
+        raise InputError(
+            "--thorough adds claims to the rate study, which --operator does not run; leave it out, "
+            "and name the norms with --norm"
+        )
     problem = example(STUDIES[0]) if file is None else load(file)
 
-    if operator is not None:
-        return _score(problem, operator, out, options.EPS if eps is None else eps, norm, truth, as_json)
+    from fbno_verification.verify import DEFAULT_MEMBERS, first_members, verify as run
 
-    from fbno_verification.verify import verify as run
+    chosen = first_members(problem, DEFAULT_MEMBERS if members is None else members)
+    if members and len(chosen) < members and options.first_rank():
+        print(
+            f"fbno: --members {members}: the problem has only {len(chosen)}, and all are used",
+            file=sys.stderr,
+        )
+    if operator is not None:
+        return _score(
+            problem, operator, out, options.EPS if eps is None else eps, norm, chosen, truth, as_json
+        )
 
     study = run(
         problem,
         out,
         eps,
         norms=norm or (),
-        members=members,
+        members=len(chosen),
         thorough=thorough,
         stored=truth,
         progress=options.progress(),
     )
     if study is None:
         return None
-    summary: dict[str, object] = {claim.name: f"{claim.verdict}: {claim.measured}" for claim in study.claims}
+    summary: dict[str, object] = {
+        claim.name: f"{claim.verdict}: {claim.measured}; scope: {claim.scope}" for claim in study.claims
+    }
     for row in study.rows:
         if row.reached and row.norm == "L2":
             summary[f"{row.build}_build"] = (
@@ -87,6 +107,7 @@ def _score(
     out: Path,
     eps: float,
     norms: list[str] | None,
+    members: range,
     truth: Path | None,
     as_json: bool,
 ) -> None:
@@ -94,12 +115,14 @@ def _score(
     from fbno_problem.ranks import on_every_rank, on_first_rank
     from fbno_verification.batch import world
     from fbno_verification.protocol import make_operator
+    from fbno_verification.report import SCORE, require_ours
     from fbno_verification.score_report import write_score
     from fbno_verification.scoring import score
 
     require_eps(eps)
+    on_first_rank(world(), lambda: require_ours(out, SCORE))
     operator = on_every_rank(world(), lambda: make_operator(spec, problem))
-    result = score(operator, problem, eps, norms, truth, options.progress())
+    result = score(operator, problem, eps, norms, truth, options.progress(), members=members)
     on_first_rank(world(), lambda: write_score(result, spec, problem, out))
     if options.first_rank():
         errors = {name: error.worst for name, error in result.errors.items()}
@@ -112,6 +135,7 @@ def _everything(out: Path, as_json: bool) -> None:
     from fbno_problem import InputError, SolveError
     from fbno_verification.batch import world
     from fbno_verification.everything import verify_everything
+    from fbno_verification.report import COMPARISON, require_ours
     from fbno_verification.training import compare, fno_installed, write_comparison
 
     if world().Get_size() > 1:
@@ -126,6 +150,8 @@ def _everything(out: Path, as_json: bool) -> None:
             file=sys.stderr,
         )
         extras = {}
+    else:
+        require_ours(out / "comparison", COMPARISON)
     studies = verify_everything({name: example(name) for name in STUDIES}, out, progress, extras)
     options.report({"index": str(out / "index.md")}, as_json)
     if failed := [name for name, study in studies.items() if not study.passed]:

@@ -170,6 +170,16 @@ class Problem(Model):
         values = self._columns(rows).tolist()
         return _Listed(domain=self.domain, equation=self.equation, family=self.family, listed=values)
 
+    def require_same_equation(self, other: "Problem") -> None:
+        """Raise InputError unless an operator that was made for this problem serves the other too."""
+        for name, same in (
+            ("domain", self.domain.same_set(other.domain)),
+            ("gamma", self.gamma.tolist() == other.gamma.tolist()),
+            ("alpha", self.alpha is other.alpha),
+        ):
+            if not same:
+                raise InputError(f"the operator was built for another {name}; build one for this problem")
+
     def replace(self, **changes: object) -> "Problem":
         """The same problem with other tables, or with other keys of [equation]."""
         tables = {key: changes.pop(key, getattr(self, key)) for key in Problem.model_fields}

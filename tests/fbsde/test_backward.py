@@ -1,6 +1,7 @@
 """Definition 4, and the checks of it, on a nonlinear family with a full gamma and a known solution."""
 
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -132,6 +133,20 @@ def test_theorem_1s_measure_finds_known_errors_in_y_and_z_separately():
     found = errors.measure(Exact((1.01, 0.98)))
     assert (found.y.value, found.z.value) == pytest.approx((0.01, 0.02))
     assert errors.measure(Exact((np.nan, 1))).y.value == np.inf
+
+
+def test_path_errors_are_each_members_own_and_a_constant_member_has_no_z_to_divide_by():
+    def planes(heights, slopes):
+        def evaluate(points, order=0):
+            values = np.outer(slopes, np.ones(len(points)))
+            return values[..., None] * [1, 0] if order else np.c_[heights] + values * points[:, 0]
+
+        return SimpleNamespace(evaluate=evaluate)
+
+    errors = PathErrors(PROBLEM, planes([1, 0, 1], [1, 1e-3, 1e-16]), count=8)
+    lazy = errors.measure(planes([1, 0, 1], [1, 0, 0]))
+    assert (lazy.y.value, lazy.z.value) == pytest.approx((1, 1))
+    assert errors.measure(planes([1, 0, 1], [1, 1e-3, 1e-6])).z.value == pytest.approx(1e-6)
 
 
 def test_theorem_1s_intervals_cover_the_value_from_many_paths(family):

@@ -13,7 +13,7 @@ from known import problem
 
 # u = a (1 - r^2) / 4, whose root mean square is a / (4 sqrt(3)).
 DISC = problem(Ball(radius=1, dimension=2), Family(size=4, parameters={"a": (1, 2)}), f0="-a", g=0)
-LARGEST = DISC.parameters(range(4)).max()
+LEAST = DISC.parameters(range(4)).min()
 
 
 def off_by(factor=1.0, shift=0.0):
@@ -26,10 +26,34 @@ def off_by(factor=1.0, shift=0.0):
 
 def test_a_constant_error_has_its_closed_form_in_each_norm():
     result = score(off_by(shift=1e-3), DISC, 1e-4)
-    assert result.errors["L2"].worst == pytest.approx(1e-3 * 4 * 3**0.5 / LARGEST, rel=1e-2)
-    assert result.errors["Linf"].worst == pytest.approx(1e-3 * 4 / LARGEST, rel=1e-2)
+    assert result.errors["L2"].worst == pytest.approx(1e-3 * 4 * 3**0.5 / LEAST, rel=1e-2)
+    assert result.errors["Linf"].worst == pytest.approx(1e-3 * 4 / LEAST, rel=1e-2)
     assert result.errors["boundary"].worst_absolute == pytest.approx(1e-3, rel=1e-2)
     assert not result.met
+
+
+def test_a_model_that_returns_zero_for_small_members_fails():
+    family = DISC.with_members({"a": [1, 1e-4, 0]})
+
+    def lazy(f0, g, points):
+        return off_by()(f0, g, points) * (f0.parameters["a"] > 1e-2)[:, None]
+
+    assert score(lazy, family, 1e-2).errors["L2"].members == pytest.approx([0, 1, 0], abs=1e-4)
+    with pytest.raises(AssertionError, match=r"1.00e\+00 in L2 \(member 1\)"):
+        assert_meets(lazy, family, 1e-2)
+    assert_meets(off_by(), family, 1e-2)
+
+
+@pytest.mark.parametrize(
+    ("key", "value"), [("domain", Ball(radius=2, dimension=2)), ("gamma", 2), ("alpha", "u^2")]
+)
+def test_an_operator_for_another_equation_is_refused(key, value):
+    operator = off_by()
+    operator.problem = DISC.replace(**{key: value})
+    with pytest.raises(InputError, match=f"another {key}"):
+        score(operator, DISC)
+    with pytest.raises(InputError, match=f"another {key}"):
+        assert_converges(lambda n: operator, DISC, [1, 2, 3], order=1, reference_eps=1e-2)
 
 
 def test_eps_is_asserted_in_the_norms_that_are_named():
@@ -42,6 +66,9 @@ def test_eps_is_asserted_in_the_norms_that_are_named():
 def test_the_constructed_operator_follows_the_protocol_and_tells_its_size():
     operator = build(DISC, 1e-4)
     assert assert_meets(operator, DISC, 1e-4).details["rank"] == operator.rank
+    assert_meets(operator, DISC.replace(f0="-2*a"), 1e-4)
+    with pytest.raises(InputError, match="another domain"):
+        assert_meets(operator, DISC.replace(domain=Ball(radius=0.5, dimension=2)))
 
 
 def test_an_order_of_convergence_is_recovered():

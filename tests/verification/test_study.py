@@ -14,8 +14,10 @@ from fbno_operator import box, construction, green, neural_operator
 from fbno_problem import Ball, Family, Problem, SobolevBall
 from fbno_reference.mesh import curving
 from fbno_verification import everything
+from fbno_verification.claims import Evidence
 from fbno_verification.fits import slope
 from fbno_verification.records import Table
+from fbno_verification.report import INDEX, STUDY, require_ours
 from fbno_verification.report.files import _render
 from fbno_verification.report.outline import Section
 from fbno_verification.study.assumptions import assumptions
@@ -161,18 +163,39 @@ def test_a_stopped_run_goes_on_where_it_was(study, tmp_path, monkeypatch):
     assert computed == ["first", "second"]
     assert "[second](second/report.md)" in (tmp_path / "index.md").read_text()
     assert not (tmp_path / ".unfinished").exists()
+    require_ours(tmp_path, INDEX)
 
 
 def test_assumptions_tell_the_papers_class_from_what_users_type():
     def violated(task):
         found = assumptions(task, task.parameters([0]), 0.3)
-        return {a.name.partition(":")[0] for a in found if a.defines_class and a.status != "met"}
+        return {a.name.partition(":")[0] for a in found if a.defines_class and a.status == "violated"}
 
     assert violated(fbno.example("ball")) == set()
     assert violated(FAMILY) == {"1"}
     assert violated(fbno.example("benchmark-family")) == {"2 (iii)"}
     assert violated(problem(Ball(radius=1), alpha="u + u^2")) == {"2 (i)", "2 (ii)", "2 (iii)"}
     assert violated(fbno.example("ball").replace(f0="1")) == {"Eq. (9)"}
+
+
+def test_contraction_at_the_solutions_does_not_show_that_a_problem_meets_the_assumptions():
+    ball = fbno.example("ball")
+    for rho, status in ((0.3, "unchecked"), (1.2, "violated")):
+        found = assumptions(ball, ball.parameters([0]), rho)
+        assert [a.status for a in found if a.defines_class and a.status != "met"] == [status]
+        assert Evidence(None, None, {}, [], found, False).verdict(holds=False, fails=True) == "undecided"
+
+
+def test_the_report_names_the_papers_version_and_each_verdicts_scope(study, out):
+    for name in ("report.md", "report.html", "tables.tex"):
+        text = (out / name).read_text()
+        assert "arxiv.org/abs/2410.14788v2" in text
+        assert all(claim.scope in text for claim in study.claims)
+
+
+def test_every_file_of_a_report_is_checked_beforehand_and_may_be_replaced(study, out):
+    assert {path.relative_to(out).as_posix() for path in out.rglob("*.*")} <= set(STUDY)
+    require_ours(out, STUDY)
 
 
 def printed_eq_5(patch):

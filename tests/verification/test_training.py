@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,8 +14,9 @@ from fbno.commands.train import train as command
 from fbno_problem import Ball, Family, InputError, SobolevBall, load
 from fbno_verification.batch import run_batch
 from fbno_verification.protocol import inputs
-from fbno_verification.scoring import Bench
+from fbno_verification.scoring import Bench, score
 from fbno_verification.training import fno, load_trained, train
+from fbno_verification.training.checkpoint import read_checkpoint, write_checkpoint
 from fbno_verification.training.examples import make_examples
 from fbno_verification.training.rough import rougher
 from fbno_verification.training.starts import constructed_start, low_rank, random_start
@@ -141,6 +143,28 @@ def test_a_stopped_run_resumes_to_the_same_weights_and_another_seed_does_not(fol
     assert [r.training_error for r in resumed.history] == [r.training_error for r in whole.history]
     assert torch.equal(resumed.operator.kernel, whole.operator.kernel)
     assert not torch.allclose(other.operator.kernel, whole.operator.kernel)
+
+
+def test_errors_and_the_loss_are_each_members_own(examples):
+    small = replace(examples[1], u=examples[1].u * torch.tensor([1e-4, 1, 1, 1, 1, 1])[:, None])
+    assert small.error(small.u * torch.tensor([0, 1, 1, 1, 1, 1])[:, None]) == pytest.approx(1)
+    assert (small.u / small.scales).square().mean(dim=1).tolist() == pytest.approx([1] * 6)
+
+
+def test_a_checkpoint_with_readings_over_the_largest_norm_is_read_again(folder, family, tuned, tmp_path):
+    earlier = read_checkpoint(folder / "tuned.safetensors")
+    flattered = [replace(reading, training_error=1e-9) for reading in earlier.history]
+    write_checkpoint(
+        replace(earlier, history=flattered, own_errors=False), file := tmp_path / "old.safetensors"
+    )
+    summary = train(family, file, data=folder / "family.h5", rank=4, steps=151).summary
+    assert (summary["resumed_at"], summary["steps"]) == (150, 151)
+    assert summary["training_error"] == pytest.approx(tuned.summary["training_error"], rel=0.1)
+
+
+def test_a_trained_operator_refuses_another_equation(folder, family, tuned):
+    with pytest.raises(InputError, match="another alpha"):
+        score(load_trained(folder / "tuned.safetensors"), family.replace(alpha="u^2"))
 
 
 def test_a_ruinous_learning_rate_leaves_the_starting_weights(folder, family):

@@ -3,6 +3,7 @@
 import hashlib
 import shutil
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -13,10 +14,12 @@ from pydantic import TypeAdapter
 from fbno_problem import Problem, Progress, write_whole
 
 from .records import Claim, Study
-from .report import write_index
+from .report import INDEX, STUDY, require_ours, write_index
 from .verify import verify
 
 T = TypeVar("T")
+
+_DIGITS = 16  # of the hash that names a study's folder of finished parts
 
 
 def _remember(folder: Path, kind: type[T], name: str, compute: Callable[[], T]) -> T:
@@ -33,10 +36,14 @@ def verify_everything(
     extras: Mapping[str, Callable[[Path], object]],
 ) -> dict[str, Study]:
     """Each problem's report in its own folder; the first problem's is thorough. Each extra fills a folder too."""
+    require_ours(out, INDEX)
+    for name in problems:
+        require_ours(out / name, STUDY)
     unfinished, studies = out / ".unfinished", {}
     for index, (name, problem) in enumerate(problems.items()):
         folder = (
-            unfinished / hashlib.sha256(f"{version('fbno')} {name} {problem.text}".encode()).hexdigest()[:16]
+            unfinished
+            / hashlib.sha256(f"{version('fbno')} {name} {problem.text}".encode()).hexdigest()[:_DIGITS]
         )
 
         def study(
@@ -56,5 +63,8 @@ def verify_everything(
     for name, make in extras.items():
         make(out / name)
     write_index(studies, out)
-    shutil.rmtree(unfinished)
+    for folder in unfinished.glob("[0-9a-f]" * _DIGITS):
+        shutil.rmtree(folder)
+    with suppress(OSError):  # it holds something that is not ours
+        unfinished.rmdir()
     return studies

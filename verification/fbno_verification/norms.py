@@ -13,6 +13,24 @@ Sampled = Callable[[int], Array]
 
 _BOUNDARY_SHARE = 0.2  # boundary points for each quadrature point
 
+RELATIVE = (
+    "A member's error is divided by the norm of its own solution. If that solution is zero, it is divided by "
+    "the largest norm among the members, and if all are zero it is absolute."
+)
+"""The rule of `divisors`, as the reports state it."""
+
+
+def divisors(norms: Array) -> Array:
+    """What makes each member's error relative, given the solutions' norms with the members on axis 0."""
+    largest = norms.max(axis=0)
+    return np.where(norms > 0, norms, np.where(largest > 0, largest, 1.0))
+
+
+def relative_errors(values: Array, truth: Array) -> Array:
+    """Each member's L2 error, from values (members, points) at evenly spread points. NaN gives infinity."""
+    errors, norms = (np.sqrt(np.mean(v**2, axis=1)) for v in (values - truth, truth))
+    return np.asarray(np.nan_to_num(errors / divisors(norms), nan=np.inf, posinf=np.inf))
+
 
 @dataclass(frozen=True)
 class Norm:
@@ -44,7 +62,7 @@ def norm_name(typed: str) -> str:
 
 @dataclass(frozen=True)
 class Error:
-    """Over some members. A relative error is divided by the largest norm of a solution among them."""
+    """Over some members. Each one's relative error is its own: see `divisors`."""
 
     worst: float
     median: float
@@ -52,6 +70,8 @@ class Error:
     median_absolute: float
     deviation: float
     """Of the members' relative errors."""
+    members: tuple[float, ...]
+    """Each one's relative error."""
 
 
 class Yardstick:
@@ -68,6 +88,7 @@ class Yardstick:
         self.weights = np.pad(weights / weights.sum(), (0, len(surface.points)))
         self._boundary_weights = np.pad(surface.weights / surface.weights.sum(), (len(inner), 0))
         self.truth = self.sample(truth)
+        self.scales = cache(self._scales)
 
     def sample(self, solutions: Solutions) -> Sampled:
         return cache(lambda order: solutions.evaluate(self.points, order))
@@ -86,6 +107,10 @@ class Yardstick:
         weights = self._boundary_weights if norm.on_boundary else self.weights
         return np.asarray(np.abs(sum(size**p for size in sizes) @ weights) ** (1 / p))
 
+    def _scales(self, name: str) -> Array:
+        """Each member's divisor. On the boundary u may be zero, so there the error is relative to u inside."""
+        return divisors(self.norms(self.truth, "L2" if NORMS[name].on_boundary else name))
+
     def error(
         self, values: Sampled, name: str, rows: slice = slice(None), against: Sampled | None = None
     ) -> Error:
@@ -98,8 +123,12 @@ class Yardstick:
         errors = np.nan_to_num(
             self.norms(lambda order: values(order) - other(order), name), nan=np.inf, posinf=np.inf
         )
-        # On the boundary u may be zero, so there the error is relative to u inside.
-        scale = self.norms(truth, "L2" if NORMS[name].on_boundary else name).max() or 1.0
-        worst, median = float(errors.max()), float(np.median(errors))
-        deviation = float(errors.std()) if np.isfinite(worst) else np.inf
-        return Error(float(worst / scale), float(median / scale), worst, median, float(deviation / scale))
+        relative = errors / self.scales(name)[rows]
+        return Error(
+            worst=float(relative.max()),
+            median=float(np.median(relative)),
+            worst_absolute=float(errors.max()),
+            median_absolute=float(np.median(errors)),
+            deviation=float(relative.std()) if np.isfinite(relative).all() else np.inf,
+            members=tuple(relative.tolist()),
+        )

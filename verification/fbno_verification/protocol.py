@@ -26,6 +26,7 @@ from fbno_problem import Array, InputError, Problem, SolveError
 from fbno_problem.domain import show_point
 from fbno_problem.errors import quote
 from fbno_problem.evaluation import evaluate
+from fbno_problem.model import real_array
 
 
 @dataclass(frozen=True)
@@ -39,10 +40,11 @@ class Data:
     problem: Problem
     name: Literal["f0", "g"]
     parameters: Array
+    """A row for each member. `parameters["k"]` is the column of the parameter k."""
 
     def __call__(self, points: Any) -> Any:
         domain = self.problem.domain
-        given = np.asarray(_plain(points), dtype=float)
+        given = real_array(_plain(points), f"the points of {self.name}")
         if given.shape[-1:] != (domain.dimension,):
             raise InputError(
                 f"{self.name} was asked for points of the shape {given.shape}, but needs (..., {domain.dimension})"
@@ -106,8 +108,16 @@ def gives_derivatives(operator: Operator) -> bool:
         return False
 
 
+def require_suited(operator: Operator, problem: Problem) -> None:
+    """Refuse an operator whose attribute `problem`, or that of its method's owner, is another equation."""
+    made_for = getattr(getattr(operator, "__self__", operator), "problem", None)
+    if isinstance(made_for, Problem):
+        made_for.require_same_equation(problem)
+
+
 def apply(operator: Operator, f0: Data, g: Data, points: Array, order: int = 0) -> Array:
     """The operator's u or a derivative of it, checked: shape (members, points), then a d for each order."""
+    require_suited(operator, f0.problem)
     if order and not gives_derivatives(operator):
         raise InputError(
             "a norm with derivatives needs an operator with the keyword order, as in operator(f0, g, points, "

@@ -89,6 +89,8 @@ class Claim:
     figures: dict[str, float] = field(default_factory=dict)
     tables: list[Table] = field(default_factory=list)
     plots: list[Plot] = field(default_factory=list)
+    scope: str = "this family"
+    """What the verdict is about. It says nothing beyond that."""
 
 
 @dataclass(frozen=True)

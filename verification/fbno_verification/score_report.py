@@ -9,6 +9,7 @@ import numpy as np
 
 from fbno_problem import Problem
 
+from .norms import RELATIVE
 from .records import Cell, Table
 from .report import Section, write_json, write_page
 from .scoring import Score
@@ -23,16 +24,27 @@ def write_score(score: Score, name: str, problem: Problem, out: Path) -> None:
     ]
     notes = [
         f"{verdict.capitalize()}: {score.summary}.",
-        "A relative error is divided by the largest norm of a solution among the members. The verdict holds for "
+        f"{RELATIVE} The verdict holds for "
         "these members, which bound the supremum over the family only from below.",
     ]
     columns = ["norm", "worst member", "median", "worst, absolute", "within eps"]
     sections = [
-        Section("Errors", notes, [Table("Errors", columns, rows)]),
+        Section("Errors", notes, [Table("Errors", columns, rows), _members(score, problem)]),
         Section("The problem", code=json.dumps(problem.for_report(), indent=1)),
     ]
     write_json(out / "rates.json", _record(score, name, problem, verdict))
     write_page(out / "report.md", f"The operator {name}", sections)
+
+
+def _members(score: Score, problem: Problem) -> Table:
+    """The worst first, with the parameters that the user named. Random fields have too many to show."""
+    names = list(problem.family.parameters) if problem.family else []
+    values, errors = problem.parameters(score.members), [score.errors[norm].members for norm in score.judged]
+    rows: list[list[Cell]] = [
+        [str(score.members[i]), *(own[i] for own in errors), *(f"{values[name][i]:.6g}" for name in names)]
+        for i in np.argsort(np.max(errors, axis=0))[::-1]
+    ]
+    return Table("Each member", ["member", *(f"error in {norm}" for norm in score.judged), *names], rows)
 
 
 def _record(score: Score, name: str, problem: Problem, verdict: str) -> Any:

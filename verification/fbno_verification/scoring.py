@@ -70,9 +70,15 @@ class Score:
     def met(self) -> bool:
         return all(map(self.reached, self.judged))
 
+    def worst_member(self, norm: str) -> int:
+        return self.members[int(np.argmax(self.errors[norm].members))]
+
     @property
     def summary(self) -> str:
-        found = ", ".join(f"{self.errors[norm].worst:.2e} in {norm}" for norm in self.judged)
+        found = ", ".join(
+            f"{self.errors[norm].worst:.2e} in {norm} (member {self.worst_member(norm)})"
+            for norm in self.judged
+        )
         return (
             f"the operator {'meets' if self.met else 'misses'} eps = {self.eps:g}: its worst relative error "
             f"over {len(self.members)} member{'s' * (len(self.members) > 1)} is {found}, against a reference "

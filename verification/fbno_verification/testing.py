@@ -24,7 +24,7 @@ def assert_meets(
     members: Sequence[int] | None = None,
     stored: Location | None = None,
 ) -> Score:
-    """Fail unless the worst member's relative error is at most eps, in each norm."""
+    """Fail unless every member's own relative error is at most eps, in each norm."""
     __tracebackhide__ = True
     result = score(operator, problem, eps, norms, stored, members=members)
     if not result.met:

@@ -13,13 +13,14 @@ from typing import Any
 import torch
 
 from fbno_problem import InputError, Problem, Progress
+from fbno_problem.ranks import on_first_rank
 
 from .batch import world
 from .claims import CLAIMS, SLOW_CLAIMS, Evidence
 from .norms import Yardstick, norm_name
 from .pictures import pictures
 from .records import Claim, Study
-from .report import write_report
+from .report import STUDY, require_ours, write_report
 from .study.adversary import worst_members
 from .study.assumptions import assumptions
 from .study.checks import checks
@@ -46,6 +47,13 @@ def default_eps(problem: Problem) -> float:
     return {"smooth": 1e-6, "C1": 1e-4, "not C1": 1e-3}[problem.domain.regularity]
 
 
+def first_members(problem: Problem, count: int) -> range:
+    """So many, or all of a smaller family."""
+    if not 1 <= count <= MAX_MEMBERS:
+        raise InputError(f"members = {count}: must be 1 to {MAX_MEMBERS}")
+    return range(min(problem.size, count))
+
+
 def verify(
     problem: Problem,
     out: str | PathLike[str] | None = None,
@@ -68,15 +76,15 @@ def verify(
     eps = default_eps(problem) if eps is None else eps
     if not _LEAST_EPS <= eps <= _MOST_EPS:
         raise InputError(f"eps = {eps:g}: a study goes down to between {_MOST_EPS:g} and {_LEAST_EPS:g}")
-    if not 1 <= members <= MAX_MEMBERS:
-        raise InputError(f"members = {members}: a study takes 1 to {MAX_MEMBERS}")
+    indices, targets = first_members(problem, members), half_decades(eps)
     names = list(dict.fromkeys([*ALWAYS, *map(norm_name, norms)]))
     if "W2p" in names and problem.domain.regularity != "smooth":
         raise InputError(
             f"W2p: the boundary is {problem.domain.regularity}, so second derivatives may be unbounded"
         )
     say = progress if progress and ranks.Get_rank() == 0 else lambda _: None
-    indices, targets = range(min(problem.size, members)), half_decades(eps)
+    if out is not None:
+        on_first_rank(ranks, lambda: require_ours(Path(out), STUDY))
 
     truth = best_truth(problem, indices, targets[-1] / SEPARATION, stored, say)
     if ranks.Get_rank() != 0:

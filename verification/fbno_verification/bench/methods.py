@@ -14,6 +14,8 @@ from fbno_reference import CurvedMesh, Discretisation, adapt, candidates
 from fbno_reference.mesh.probe import Locator, Probe
 from fbno_reference.tutorial import TutorialNewton
 
+from ..norms import relative_errors
+
 Solver = Callable[[Array], Array]
 """From rows of parameters to a row of values for each."""
 
@@ -40,11 +42,7 @@ class Work:
     """For those parameters, at those points."""
 
     def error(self, solver: Solver, count: int | None = None) -> float:
-        truth = self.truth[:count]
-        errors = np.linalg.norm(solver(self.parameters[:count]) - truth, axis=1) / np.linalg.norm(
-            truth, axis=1
-        )
-        return float(np.nan_to_num(errors, nan=np.inf).max())
+        return float(relative_errors(solver(self.parameters[:count]), self.truth[:count]).max())
 
 
 @dataclass(frozen=True)

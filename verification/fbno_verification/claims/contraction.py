@@ -1,4 +1,4 @@
-"""Lemma 4: T contracts, with a factor proportional to delta."""
+"""What Lemma 4 implies at the solutions: T contracts there, with a factor proportional to delta."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from fbno_operator.inputs import Inputs
 
 from ..fits import slope
 from ..records import Claim, Plot, Series, Table
-from .rule import FOR_THIS_FAMILY, Evidence, guide, shown
+from .rule import Evidence, guide, shown
 
 _DELTAS = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 1)  # as shares of the family's own delta
 
@@ -22,8 +22,8 @@ def contraction(evidence: Evidence) -> Claim:
     series = Series("measured", list(_DELTAS), factors)
     return Claim(
         name="contraction",
-        statement="Picard's map T contracts, with a factor rho proportional to delta",
-        where="Lemma 4",
+        statement="At the solutions, Picard's map T contracts by a factor rho that falls with delta",
+        where="A consequence of Lemma 4",
         verdict=evidence.verdict(
             holds=linear or (bench.contraction < 1 and power is not None and power.low >= 1),
             fails=power is not None and power.high < 1,
@@ -33,7 +33,8 @@ def contraction(evidence: Evidence) -> Claim:
         evidence="rho is the spectral radius of T's derivative at the solution. The reference finds it between "
         f"{np.min(bench.truth.contraction):.3f} and {bench.contraction:.3f} over the members, and the operator "
         f"finds {factors[-1]:.3f} for the worst. That member's data are then scaled by delta^2. The claim holds if "
-        f"rho < 1 and it falls at least as fast as delta. {FOR_THIS_FAMILY}",
+        "rho < 1 and it falls at least as fast as delta. The lemma itself is about a whole ball of functions, on "
+        "which the factor can be far above 1, and is not tested here.",
         figures={"rho": bench.contraction, **({"exponent": power.value} if power else {})},
         tables=[
             Table(

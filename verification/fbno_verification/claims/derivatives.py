@@ -28,8 +28,8 @@ def derivatives(evidence: Evidence) -> Claim:
     regularity = evidence.bench.problem.domain.regularity
     return Claim(
         name="derivatives",
-        statement="The operator converges in Sobolev norms, and uniformly",
-        where="Theorem 2, Corollary 1",
+        statement="The error falls to 1e-2 or less in Sobolev norms, and uniformly",
+        where="A consequence of Theorem 2, Corollary 1",
         verdict=evidence.verdict(
             holds=any(NORMS[n].order for n in norms)
             and all(eps and eps <= _ENOUGH for eps in reached.values()),
@@ -41,7 +41,7 @@ def derivatives(evidence: Evidence) -> Claim:
         )
         or "no such norm",
         evidence="The claim holds if the paper build reaches 1e-2 or better in each of these norms. A finite study "
-        "cannot contradict convergence. "
+        "neither shows convergence nor contradicts it. "
         + (
             f"The boundary is {regularity}, where second derivatives may be unbounded, so they are not measured. "
             if regularity != "smooth"

@@ -1,10 +1,10 @@
-"""Theorem 1 and Lemma 2: the FBNO solves the family of FBSDEs."""
+"""What Theorem 1 implies for one family's (Y, Z), and Lemma 2."""
 
 from fbno_problem import InputError, SolveError
 
 from ..fbsde import branching_estimate, forward_error, residual_study
 from ..records import Cell, Claim, Plot, Series, Table
-from .rule import FOR_THIS_FAMILY, Evidence, guide, verdict
+from .rule import CONSTRUCTION, FOR_THIS_FAMILY, Evidence, guide, verdict
 
 _ENOUGH = 1e-2
 _EXACT = 1e-12
@@ -56,8 +56,8 @@ def theorem_1(evidence: Evidence) -> Claim:
     paper = [least["paper", name] for name in "YZ"]
     return Claim(
         name="fbsde",
-        statement="The FBNO gives (Y, Z) up to the exit time, with E sup |error| <= C eps",
-        where="Theorem 1",
+        statement="With two formulas corrected, E sup |error| of Y and Z falls to 1e-2 or less",
+        where="A consequence of Theorem 1",
         verdict=evidence.verdict(holds=all(eps is not None and eps <= _ENOUGH for eps in paper), fails=False),
         paper="to any eps",
         measured="; ".join(
@@ -66,10 +66,11 @@ def theorem_1(evidence: Evidence) -> Claim:
             for build in bench.tiers
         ),
         evidence="The error is the largest, over the held-out members, of E sup_t |error| against the reference on "
-        "the same paths, relative for Y and Z separately. The claim holds if the paper build brings both "
+        "the same paths, relative to the member's own Y or Z. The claim holds if the paper build brings both "
         "confidence intervals below 1e-2 or better. It is for the corrected BSDE, whose driver is alpha - f0 and "
         "whose Z is sqrt(2 gamma) grad u: the residual, which uses no PDE solver, falls as sqrt(dt) only for a "
-        f"form that is right. {FOR_THIS_FAMILY}",
+        "form that is right. Theorem 1 itself is not tested: it needs s >= 6 and a lifting of k >= 9, and also "
+        f"bounds the rank. {FOR_THIS_FAMILY}",
         figures={"residual_slope": study.corrected.slope} if study.corrected.residuals[-1] else {},
         tables=tables,
         plots=[
@@ -97,4 +98,5 @@ def neural_sde(evidence: Evidence) -> Claim:
         f"{found.steps} steps, and compared with x + sqrt(2 gamma) W. The claim holds if they agree to rounding. "
         "The square root is exp(log(A)/2), where the paper prints log(exp(A)/2).",
         figures={"error": found.error},
+        scope=CONSTRUCTION,
     )

@@ -14,6 +14,7 @@ from fbno_operator.wavelets import DEFAULT_ORDER, make_frame
 from fbno_problem import Ball
 
 from ..fits import slope
+from ..norms import divisors
 from ..records import Claim, Plot, Series, Table
 from .curves import before_saturation
 from .rule import Evidence, verdict
@@ -51,6 +52,7 @@ def smooth_psi(evidence: Evidence) -> Claim:
         "the boundary. The claim is contradicted if it grows faster than the inverse square root of the distance. "
         "Kelvin's closed form, -1 / (4 pi (1 - |x|^2)), stands beside it.",
         figures={"exponent": power.value},
+        scope="the unit ball",
         tables=[
             Table(
                 "Psi on the diagonal",
@@ -89,8 +91,8 @@ def convolution_needed(evidence: Evidence) -> Claim:
     curves, least, alone = [], [], {}
     for name, source in sources.items():
         whole, psi = green.field(source), Field(harmonic=green.psi(source))
-        scale = _worst(green.at(whole, points))
-        alone[name] = _worst(green.at(psi, points)) / scale
+        scales = torch.from_numpy(divisors(_norms(green.at(whole, points)).numpy()))
+        alone[name] = _worst(green.at(psi, points), scales)
         for label, field in (("with", psi), ("without", whole)):
             evidence.bench.progress(f"ablation: {name}, {label} the convolution")
 
@@ -102,7 +104,7 @@ def convolution_needed(evidence: Evidence) -> Claim:
             )
             projected = expansion.project(target)
             errors = {
-                n: _worst(expansion.frame(n)(projected(n), points) - target(points)) / scale
+                n: _worst(expansion.frame(n)(projected(n), points) - target(points), scales)
                 for n in ranks_up_to(expansion.size)
             }
             curves.append(before_saturation(f"{name}, {label} it", errors))
@@ -111,7 +113,7 @@ def convolution_needed(evidence: Evidence) -> Claim:
     gains = [least[1] / least[0], least[3] / least[2]]
     return Claim(
         name="convolution",
-        statement="The singular part cannot be approximated well, so the convolution is needed",
+        statement="Wavelets approximate the singular part badly, so the convolution is needed",
         where="Section 2.2",
         verdict=verdict(holds=min(gains) > 10, fails=max(gains) < 2),
         paper="slow without it",
@@ -121,6 +123,7 @@ def convolution_needed(evidence: Evidence) -> Claim:
         "all of G applied to them, and the best N-term error bounds that of any kernel in the frame from below. The "
         "claim holds if, with all the wavelets, that error is ten times larger for both kinds of source.",
         figures={"gain_on_family": gains[0], "gain_on_bumps": gains[1]},
+        scope="our wavelets, on these sources",
         tables=[
             table,
             Table(
@@ -133,5 +136,9 @@ def convolution_needed(evidence: Evidence) -> Claim:
     )
 
 
-def _worst(values: Tensor) -> float:
-    return values.square().mean(dim=1).sqrt().max().item()
+def _norms(values: Tensor) -> Tensor:
+    return values.square().mean(dim=1).sqrt()
+
+
+def _worst(errors: Tensor, scales: Tensor) -> float:
+    return (_norms(errors) / scales).max().item()

@@ -10,7 +10,6 @@ from .rule import Evidence, shown
 from .sweeps import SWEEP_WAVELETS, summarise
 
 _LIFTINGS = (1, 2, 3, 9)
-_GAIN = 3  # Eq. (11) promises an exponent nine times smaller at k = 9; a third of that gain would be support
 
 
 def lifting(evidence: Evidence) -> Claim:
@@ -36,17 +35,14 @@ def lifting(evidence: Evidence) -> Claim:
         name="lifting",
         statement="Lifting the domain to D^k improves the rank's rate",
         where="Table 1, section 3.4",
-        verdict=evidence.verdict(
-            holds=bool(plain and lifted and _GAIN * lifted.high <= plain.low),
-            fails=bool(plain and lifted and _GAIN * lifted.low > plain.high),
-        ),
+        verdict="undecided",
         paper="the exponent falls as 1/k",
         measured=f"{shown(plain)} at k = 1, and {shown(lifted)} at k = {_LIFTINGS[-1]}",
         evidence="The paper build is lifted by A(x) = (x, .., x), with as many candidate functions for each k. The "
-        "claim holds if the exponent at k = 9 is under a third of that at k = 1, and is contradicted if it is "
-        "surely above that. The verdict is for this lifting and these frames. Whatever A is, N lifted functions "
-        "are N functions on D, so the rank's verdict on boundary layers, where the best N functions are tried, "
-        "binds every lifting. The numerical rank counts singular values above a millionth of the largest.",
+        "paper's own lifting and frames are in an appendix that we have not seen, so ours are a guess, and no "
+        "outcome of this trial decides the claim. The numerical rank counts singular values above a millionth of "
+        "the largest.",
+        scope="our guess at the lifted frames",
         figures={
             f"exponent_{k}": rate.value
             for k, c in zip(_LIFTINGS, curves, strict=True)

@@ -9,7 +9,7 @@ from numpy.polynomial import polynomial
 from fbno_operator import PolynomialNetwork
 
 from ..records import Cell, Claim, Table
-from .rule import Evidence, verdict
+from .rule import CONSTRUCTION, Evidence, verdict
 
 _EXACT = 1e-11
 _SHAPES = ((1, 12), (2, 6), (3, 4), (5, 2))  # variables, and the degree in each
@@ -40,8 +40,8 @@ def polynomials(evidence: Evidence) -> Claim:
         uniform.append(float(np.abs(network(torch.from_numpy(x)).detach().numpy() - kinked).max()))
     return Claim(
         name="polynomials",
-        statement="ReQU-ResNets compute polynomials exactly, and are universal",
-        where="Proposition 1, Corollary 2",
+        statement="ReQU-ResNets compute polynomials exactly",
+        where="Proposition 1",
         verdict=verdict(
             holds=max(errors) <= _EXACT and bool((np.diff(uniform) < 0).all()),
             fails=max(errors) > 1e3 * _EXACT,
@@ -50,7 +50,9 @@ def polynomials(evidence: Evidence) -> Claim:
         measured=f"within {max(errors):.0e}, with the four-unit product",
         evidence="Networks are built for random polynomials and compared with direct evaluation. The claim holds if "
         "they agree to rounding, and if the largest error for a continuous function with a kink falls as the degree "
-        "rises. The product as printed gives x^2 + xy + y^2, and is replaced by ((x + y)^2 - (x - y)^2) / 4.",
+        "rises; that one function illustrates Corollary 2's universality, and does not show it. "
+        "The product as printed gives x^2 + xy + y^2, and is replaced by ((x + y)^2 - (x - y)^2) / 4.",
+        scope=CONSTRUCTION,
         figures={"error": max(errors)},
         tables=[
             Table(

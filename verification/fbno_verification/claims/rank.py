@@ -4,7 +4,7 @@ from ..fits import growth
 from ..records import Cell, Claim, Plot, Series, Table
 from .boundary_layers import boundary_layers
 from .curves import rank_curves, rank_exponent
-from .rule import FOR_THIS_FAMILY, Evidence, guide, shown, verdict
+from .rule import CONSTRUCTION, FOR_THIS_FAMILY, Evidence, guide, shown, verdict
 from .sweeps import by_data, by_order
 
 PAPER_EXPONENT = 0.5
@@ -63,7 +63,8 @@ def rank(evidence: Evidence) -> Claim:
         text += (
             " Eq. (13) covers every bounded source, so it is also tried on boundary layers: harmonic sources of "
             "rising degree on the unit ball, with maximum 1 and a known potential. It is contradicted if the "
-            "exponent's interval is above 1/2 for the wavelets and also for Psi's own eigenfunctions."
+            "exponent's interval is above 1/2 for the wavelets and also for Psi's own eigenfunctions. That "
+            "is a verdict on the proof's kernel of finite rank, and not on every network."
         )
         figures |= {"boundary_layer_exponent": rates[0].value} if rates[0] else {}
         tables.append(
@@ -93,6 +94,7 @@ def rank(evidence: Evidence) -> Claim:
         measured=measured,
         evidence=text,
         figures=figures,
+        scope=CONSTRUCTION if fails else "this family",
         tables=tables,
         plots=plots,
     )

@@ -11,6 +11,8 @@ from ..study.search import Choice, Judge
 from ..study.workbench import Tier, Workbench
 
 FOR_THIS_FAMILY = "Support holds for this family alone: the theorem bounds a supremum over a whole ball."
+CONSTRUCTION = "the construction"
+"""The scope of a verdict on the network of the paper's proofs, which says nothing of other networks."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class Evidence:
         return ([choice for choice in reached if choice.tier in tiers] or reached)[-1]
 
     def verdict(self, holds: bool, fails: bool) -> Verdict:
-        """A problem outside the paper's class cannot contradict the paper."""
+        """A problem contradicts the paper only if it is shown to meet every assumption. Unchecked is not met."""
         in_class = all(a.status == "met" for a in self.assumptions if a.defines_class)
         return verdict(holds, fails and in_class)
 

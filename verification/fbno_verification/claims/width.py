@@ -4,7 +4,7 @@ import fbno_operator
 from fbno_problem import Ball, Equation, Problem
 
 from ..records import Cell, Claim, Table
-from .rule import Evidence
+from .rule import CONSTRUCTION, Evidence
 
 _ALPHAS = [*(f"u^2 + u^{degree}" if degree > 2 else "u^2" for degree in (2, 3, 4, 6, 8, 12)), "exp(u)"]
 _EPS = (1e-2, 1e-4, 1e-6, 1e-8)
@@ -41,8 +41,9 @@ def width(evidence: Evidence) -> Claim:
         measured=f"{span} channels, at {len(targets)} values of eps",
         evidence="The width is read from the layers of every network in the tables, in every norm and both "
         "builds, that takes more than one Picard step. The claim holds if it is one number over at least three "
-        "values of eps. An alpha that is not a polynomial is outside the claim, and widens the network as the "
-        "degree that stands for it rises.",
+        "values of eps, which the construction ensures for a polynomial alpha. An alpha that is not a "
+        "polynomial is outside the claim, and widens the network as the degree that stands for it rises.",
         figures={"width": float(widths[-1])} if widths else {},
+        scope=CONSTRUCTION,
         tables=[_by_degree()] if evidence.thorough else [],
     )

@@ -1,4 +1,4 @@
-"""Theorem 1's error: the largest, over the members, of E sup_t |error in Y or Z|, on shared paths."""
+"""Theorem 1's error: the largest, over the members, of E sup_t |error| / E sup_t |Y or Z|, on shared paths."""
 
 from dataclasses import dataclass
 
@@ -9,10 +9,12 @@ from fbno_operator.fbsde import Simulator
 from fbno_problem import Array, InputError, Problem, Solutions
 from fbno_problem.sampling import norm
 
+from ..norms import divisors
 from .processes import diffusion
 
 _RESAMPLES = 1000
 _CONFIDENCE = 0.95
+_FLAT = 1e-11  # a gradient below this, in units of u over the domain's size, is the rounding of a constant u
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,8 @@ class PathErrors:
         self.count, self.points = count, paths.X[kept]
         self._first, self._diffusion = np.flatnonzero(steps[kept] == 0), diffusion(problem)
         self._truth = self._processes(truth)
-        self._sizes = [self._suprema(process) for process in self._truth]
+        y, z = self._sizes = [self._suprema(process) for process in self._truth]
+        z[z.max(axis=1) < _FLAT * y.max(axis=1) * np.abs(self._diffusion).max() / problem.domain.size] = 0
         self._resamples = np.random.default_rng(seed).multinomial(count, [1 / count] * count, _RESAMPLES).T
 
     def measure(self, solutions: Solutions) -> PathError:
@@ -81,9 +84,7 @@ class PathErrors:
     def _relative(self, errors: Array, sizes: Array) -> Interval:
         if not np.isfinite(errors).all():
             return Interval(np.inf, np.inf, np.inf)
-        weights = np.column_stack([np.ones(self.count), self._resamples])
-        largest = (sizes @ weights).max(axis=0)
-        # A process that is zero throughout has no size to divide by, so its error is absolute.
-        ratios = (errors @ weights).max(axis=0) / np.where(largest > 0, largest, self.count)
+        weights = np.column_stack([np.ones(self.count), self._resamples]) / self.count
+        ratios = (errors @ weights / divisors(sizes @ weights)).max(axis=0)
         low, high = np.quantile(ratios[1:], [(1 - _CONFIDENCE) / 2, (1 + _CONFIDENCE) / 2])
         return Interval(float(ratios[0]), float(low), float(high))

@@ -16,7 +16,8 @@ from fbno_problem import write_whole
 from ..pictures import Pictures
 from ..records import Cell, Row, Study, Table
 from .figures import Image
-from .outline import Section, outline, title
+from .outline import PAPER, Section, outline, title
+from .ownership import require_ours
 
 _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
@@ -73,6 +74,7 @@ def _render(template: str, **values: object) -> bytes:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
+    environment.globals["paper"] = PAPER
     environment.filters.update(
         cell=cell,
         markdown=markdown,
@@ -102,25 +104,31 @@ def _csv(rows: list[Row]) -> bytes:
     return text.getvalue().encode()
 
 
+def _write(folder: Path, files: Mapping[str, bytes]) -> None:
+    """A file may have appeared during the work, so the folder is checked again."""
+    require_ours(folder, files)
+    for name, contents in files.items():
+        write_whole(folder / name, contents)
+
+
 def write_json(file: Path, records: object) -> None:
     """Dataclasses as objects, and whatever is not finite as null."""
-    write_whole(file, to_json(records, indent=1, inf_nan_mode="null"))
+    _write(file.parent, {file.name: to_json(records, indent=1, inf_nan_mode="null")})
 
 
 def write_page(file: Path, heading: str, sections: list[Section]) -> None:
     """In Markdown, with its figures beside it."""
-    for image in (image for section in sections for image in section.images):
-        write_whole(file.parent / image.file, image.contents)
-    write_whole(file, _render("report.md", title=heading, sections=sections))
+    figures = {image.file: image.contents for section in sections for image in section.images}
+    _write(file.parent, figures | {file.name: _render("report.md", title=heading, sections=sections)})
 
 
 def write_report(study: Study, pictures: Pictures, out: Path) -> None:
     write_json(out / "rates.json", study)
-    write_whole(out / "rates.csv", _csv(study.rows))
+    _write(out, {"rates.csv": _csv(study.rows)})
     sections = outline(study, pictures)
     write_page(out / "report.md", title(study), sections)
     for name in ("report.html", "tables.tex"):
-        write_whole(out / name, _render(name, title=title(study), sections=sections))
+        _write(out, {name: _render(name, title=title(study), sections=sections)})
 
 
 def write_index(studies: Mapping[str, Study], out: Path) -> None:
@@ -131,4 +139,4 @@ def write_index(studies: Mapping[str, Study], out: Path) -> None:
         for path in sorted(out.glob("*/*.md"))
         if path.parent.name not in studies
     ]
-    write_whole(out / "index.md", _render("index.md", studies=studies, claims=claims, others=others))
+    _write(out, {"index.md": _render("index.md", studies=studies, claims=claims, others=others)})

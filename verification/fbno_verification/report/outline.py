@@ -6,10 +6,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..fbsde import draw_paths
-from ..norms import NORMS
+from ..norms import NORMS, RELATIVE
 from ..pictures import Pictures
 from ..records import Cell, Row, Study, Table
 from .figures import Image, draw_plot, draw_slices, render
+
+PAPER = "Furuya and Kratsios, version 2 (https://arxiv.org/abs/2410.14788v2)"
+"""Later versions have other claims and other numbers."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,10 @@ def outline(study: Study, pictures: Pictures) -> list[Section]:
         *(
             Section(
                 f"{claim.statement}: {claim.verdict}",
-                [f"{claim.where}. The paper: {claim.paper}. Measured: {claim.measured}.", claim.evidence],
+                [
+                    f"{claim.where}. Scope: {claim.scope}. The paper: {claim.paper}. Measured: {claim.measured}.",
+                    claim.evidence,
+                ],
                 claim.tables,
                 [draw_plot(plot) for plot in claim.plots],
                 level=3,
@@ -48,8 +54,8 @@ def outline(study: Study, pictures: Pictures) -> list[Section]:
         Section(
             "Assumptions and checks",
             [
-                "A problem that violates an assumption on the domain, alpha or the data cannot contradict a "
-                "theorem. The checks test the study itself; if one fails, no verdict stands."
+                "A problem can contradict a theorem only if it is shown to meet every assumption on the domain, "
+                "alpha and the data. The checks test the study itself; if one fails, no verdict stands."
             ],
             [
                 Table(
@@ -69,20 +75,23 @@ def outline(study: Study, pictures: Pictures) -> list[Section]:
 
 
 def _verdicts(study: Study) -> Section:
-    violated = [a.name.partition(":")[0] for a in study.assumptions if a.defines_class and a.status != "met"]
+    def named(status: str) -> str:
+        found = (a for a in study.assumptions if a.defines_class and a.status == status)
+        return ", ".join(a.name.partition(":")[0] for a in found) or "none"
+
     notes = [
-        "Furuya and Kratsios (arXiv 2410.14788) claim that a small neural operator solves whole families of semilinear "
+        f"The claims are those of {PAPER}: that a small neural operator solves whole families of semilinear "
         "Dirichlet problems and their FBSDEs. Here it is constructed, with no training, and measured against FEniCSx. "
-        "Ranges in brackets are 95% confidence intervals.",
-        f"This problem is outside the paper's class (assumptions {', '.join(violated)})."
-        if violated
-        else "This problem is in the paper's class. A family can contradict a bound, but supports it only for itself.",
+        "Ranges in brackets are 95% intervals of a fit to these members; other members may give other values.",
+        f"The paper's assumptions on the problem that are violated: {named('violated')}. Those that are unchecked: "
+        f"{named('unchecked')}. A family neither proves a theorem nor, unless it meets them all, contradicts one. "
+        "So each verdict is for its scope alone.",
     ]
     if not study.passed:
         notes.insert(0, "A CHECK OF THIS STUDY FAILED, so no verdict stands. See the checks below.")
-    rows: list[list[Cell]] = [[c.statement, c.verdict, c.paper, c.measured] for c in study.claims]
+    rows: list[list[Cell]] = [[c.statement, c.verdict, c.scope, c.paper, c.measured] for c in study.claims]
     return Section(
-        "Verdicts", notes, [Table("Verdicts", ["claim", "verdict", "the paper", "measured"], rows)]
+        "Verdicts", notes, [Table("Verdicts", ["claim", "verdict", "scope", "the paper", "measured"], rows)]
     )
 
 
@@ -95,7 +104,7 @@ def _how_to_read(study: Study) -> str:
     )
     return (
         "Each row is the network with the fewest Picard steps that reach eps/2, and then the least rank (in steps of "
-        f"12%) that reaches eps, {split}. The error is the largest among them, over the largest norm of a solution. "
+        f"12%) that reaches eps, {split}. The error is the largest among them. {RELATIVE} "
         "Depth counts the layers, with the last affine one. The paper build expands Psi and alpha's coefficients in "
         "wavelets; the adapted build has the same layers with harmonic functions, and a polynomial block for sources "
         "that do not vanish at the boundary. S_gamma is converged first, and is not counted in the rank. A row is on "
@@ -168,7 +177,7 @@ def _paths(study: Study, pictures: Pictures) -> Section:
 
     tables = [
         Table(
-            f"Theorem 1, the {build} build: relative E sup_t |error|",
+            f"Y and Z, the {build} build: relative E sup_t |error|",
             ["eps", "Y", "Z", "depth", "width", "rank", "note"],
             [
                 [f"{z.eps:.0e}", interval(y), interval(z), z.depth, z.width, z.rank, _note(z) or _note(y)]

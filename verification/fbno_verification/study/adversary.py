@@ -24,7 +24,7 @@ def _converged(choice: Choice) -> NeuralOperator:
 
 
 def _ascend(bench: Workbench, choice: Choice, starts: Array) -> Array:
-    """Projected gradient ascent of the network's L2 distance from the converged operator."""
+    """Projected gradient ascent of the network's relative L2 distance from the converged operator."""
     problem, yardstick = bench.problem, bench.yardstick
     small, converged = choice.operator(), choice.tier.operator(CONVERGED)
     weights = torch.from_numpy(yardstick.weights[::_EVERY] / yardstick.weights[::_EVERY].sum())
@@ -35,7 +35,8 @@ def _ascend(bench: Workbench, choice: Choice, starts: Array) -> Array:
             values = torch.tensor(rows, requires_grad=True)
             inputs, points = Inputs.of_rows(problem, values), yardstick.points[::_EVERY]
             u, truth = (op.solve_inputs(inputs, check=False)(points) for op in (small, converged))
-            errors = ((u - truth).square() @ weights).abs()
+            errors, norms = ((v.square() @ weights).abs() for v in (u - truth, truth))
+            errors = errors / torch.where(norms > 0, norms, torch.inf)  # a zero member is no candidate
             slopes = torch.autograd.grad(errors.sum(), values)[0].nan_to_num(0).numpy() * spread
         errors = errors.detach().nan_to_num(0, 0).sqrt()
         if errors.max() > largest:
@@ -46,16 +47,14 @@ def _ascend(bench: Workbench, choice: Choice, starts: Array) -> Array:
 
 
 def worst_members(bench: Workbench, choices: dict[str, Choice], eps: float) -> list[WorstMember]:
-    """For each build's network for `eps`. All errors are divided by the held-out members' largest norm."""
-    problem, yardstick, held_out = bench.problem, bench.yardstick, bench.parts["held out"]
+    """For each build's network for `eps`."""
+    problem, yardstick = bench.problem, bench.yardstick
     if len(bench.members) < 2 or not (problem.f0.symbols | problem.g.symbols) & {*problem.parameter_names}:
         return []
     bench.progress("searching for the worst member")
-    scale = float(yardstick.norms(lambda order: yardstick.truth(order)[held_out], "L2").max()) or 1.0
     drawn, searched = {}, {}
     for build, choice in choices.items():
-        values = choice.tier.values(choice.network, choice.steps, "held out")
-        errors = yardstick.norms(lambda order, v=values: v(order) - yardstick.truth(order)[held_out], "L2")  # type: ignore[misc]
+        errors = np.array(choice.tier.error(choice.network, choice.steps, "held out", "L2").members)
         starts = problem.parameters(np.array(bench.part("held out"))[np.argsort(-errors)[:_STARTS]].tolist())
         drawn[build], searched[build] = errors.max(), _ascend(bench, choice, starts)
 
@@ -71,10 +70,8 @@ def worst_members(bench: Workbench, choices: dict[str, Choice], eps: float) -> l
         operators = choices[build].operator(), _converged(choices[build])
         values, converged = (judge.sample(op.solve_members(found, [i], check=False)) for op in operators)
         error, confirmed = (
-            judge.error(values, "L2", slice(i, i + 1), other).worst_absolute for other in (converged, None)
+            judge.error(values, "L2", slice(i, i + 1), other).worst for other in (converged, None)
         )
         parameters = dict(zip(problem.parameter_names, row.tolist(), strict=True))
-        records.append(
-            WorstMember(build, eps, float(drawn[build]) / scale, error / scale, confirmed / scale, parameters)
-        )
+        records.append(WorstMember(build, eps, float(drawn[build]), error, confirmed, parameters))
     return records

@@ -63,10 +63,11 @@ def assumptions(problem: Problem, parameters: Array, contraction: float) -> list
             f"the tables use k = 1, and it needs {(s + 2) * p // d + 1}",
             False,
         ),
-        decided(
-            "5: the data are small enough for T to contract",
-            contraction < 1,
-            f"rho is at most {contraction:.2f}",
+        # One point of the ball can show that T does not contract there, but not that it does.
+        Assumption(
+            "5: T maps Lemma 4's ball to itself, and contracts on all of it",
+            "unchecked" if contraction < 1 else "violated",
+            f"only the solutions are checked, where rho is at most {contraction:.2f}",
         ),
         Assumption(
             "5: the bounds on the proof's constants C1 and C7",
@@ -77,7 +78,7 @@ def assumptions(problem: Problem, parameters: Array, contraction: float) -> list
         decided(
             "6: growth and monotonicity of alpha",
             False,
-            "no alpha meets it as printed; rho < 1 serves instead",
+            "no alpha meets it as printed",
             False,
         ),
         decided("7: the boundary is C1", regularity != "not C1", f"it is {regularity}"),

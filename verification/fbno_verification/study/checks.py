@@ -30,14 +30,13 @@ def checks(bench: Workbench, finest: dict[str, Choice], layered: dict[str, Choic
     found = [
         Check.of(
             "The reference equals g on the true boundary",
-            misfit.max() / (yardstick.norms(yardstick.truth, "L2").max() or 1.0),
+            (misfit / yardstick.scales("L2")).max(),
             _ON_BOUNDARY * reference + _ROUNDING,
         )
     ]
 
     for build, choice in finest.items():
         converged = choice.tier.blueprint.converged().solve_members(problem, members)
-        scale = yardstick.norms(lambda order: yardstick.truth(order)[rows], "L2").max() or 1.0
         # The estimate's own target bounds it, so that a broken operator cannot excuse itself by a large one.
         allowed = min(float(converged.error_estimate.max()), max(choice.tier.eps, 1e-2)) + reference
         found.append(
@@ -55,7 +54,7 @@ def checks(bench: Workbench, finest: dict[str, Choice], layered: dict[str, Choic
         found.append(
             Check.of(
                 f"The {build} network's layers give its {operator.steps} Picard steps",
-                (layers - fast).abs().max().item() / scale,
+                ((layers - fast).abs().amax(dim=1).numpy() / yardstick.scales("L2")[rows]).max(),
                 100 * _ROUNDING,
             )
         )

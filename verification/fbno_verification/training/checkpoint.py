@@ -29,6 +29,8 @@ class Checkpoint:
     """Of the model's weights, in the order of `state`."""
     state: dict[str, Tensor]
     history: list[Reading]
+    own_errors: bool = True
+    """Whether the readings are of each member's own relative error. fbno 0.1 divided by the largest norm."""
 
     def operator(self) -> TrainedOperator:
         """With the weights of the best reading."""
@@ -63,6 +65,7 @@ def write_checkpoint(checkpoint: Checkpoint, file: Path) -> None:
         "scaffold": flatten(checkpoint.scaffold, "scaffold", tensors),
         "names": checkpoint.names,
         "history": [asdict(reading) for reading in checkpoint.history],
+        "own_errors": checkpoint.own_errors,
     }
     CHECKPOINT.write(file, run, tensors)
 
@@ -75,6 +78,7 @@ def read_checkpoint(file: Path) -> Checkpoint:
         run["names"],
         {name.removeprefix(_STATE): values for name, values in tensors.items() if name.startswith(_STATE)},
         [Reading(**reading) for reading in run["history"]],
+        run.get("own_errors", False),
     )
 
 

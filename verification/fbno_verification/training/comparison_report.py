@@ -4,6 +4,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from ..norms import RELATIVE
 from ..records import Cell, Plot, Series, Table
 from ..report import Section, draw_plot, write_json, write_page
 from .comparison import Comparison
@@ -15,7 +16,7 @@ def write_comparison(comparison: Comparison, out: str | PathLike[str]) -> None:
     setup = comparison.setup
     note = (
         f"Errors are relative L2, for the worst of {setup['held_out_members']} held-out members. "
-        "Times are CPU time on one thread."
+        f"{RELATIVE} Times are CPU time on one thread."
     )
     sections = [
         Section("Results", [note], _tables(comparison), [*map(draw_plot, _plots(comparison))]),

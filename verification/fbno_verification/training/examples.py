@@ -11,6 +11,7 @@ from fbno_problem import Array, InputError, Problem, Progress
 
 from ..batch import FamilyFile, ground_truth
 from ..dataset import FamilyDataset
+from ..norms import divisors, relative_errors
 from ..protocol import Data, inputs
 from ..scoring import SCORED_MEMBERS
 
@@ -39,12 +40,17 @@ class Examples:
         """The root mean square of u."""
         return self.u.square().mean().sqrt().item()
 
+    @property
+    def scales(self) -> Tensor:
+        """What makes each member's misfit relative, shape (members, 1)."""
+        return torch.from_numpy(divisors(self.u.square().mean(dim=1, keepdim=True).sqrt().numpy()))
+
     def first(self, count: int) -> "Examples":
         return Examples(self.problem, self.members[:count], self.points, self.u[:count])
 
     def error(self, u: Tensor) -> float:
-        """The worst member's L2 error, over the largest norm of a solution, as in the rate study."""
-        return float((u - self.u).norm(dim=1).max() / self.u.norm(dim=1).max())
+        """The worst member's own relative L2 error, as in the rate study."""
+        return float(relative_errors(u.numpy(force=True), self.u.numpy()).max())
 
 
 def make_examples(

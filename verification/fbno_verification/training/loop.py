@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -62,7 +62,7 @@ def best(history: list[Reading]) -> Reading:
 
 
 class Training:
-    """Adam on the relative L2 error, with a learning rate that warms up and then decays as a cosine."""
+    """Adam on the members' own relative L2 errors, with a learning rate that warms up and then decays as a cosine."""
 
     def __init__(self, model: Learner, training: Examples, held_out: Examples, seed: int) -> None:
         self._training, self._held_out, self._seed = training, held_out, seed
@@ -81,24 +81,24 @@ class Training:
 
     def run(self, budget: Budget, learning_rate: float) -> Iterator[Reading]:
         """Train, and pause at each reading. Readings and pauses are not charged to the budget."""
-        step, seconds, size = self.history[-1].step, self.history[-1].seconds, self._training.size
+        step, seconds, scales = self.history[-1].step, self.history[-1].seconds, self._training.scales
         while (share := budget.share(step, seconds)) < 1:
             started = time.process_time()
             rising = min(budget.share(step + 1, seconds) / _WARM_UP, 1)
-            self._step(step, learning_rate * rising * (1 + math.cos(math.pi * share)) / 2, size)
+            self._step(step, learning_rate * rising * (1 + math.cos(math.pi * share)) / 2, scales)
             step, seconds = step + 1, seconds + time.process_time() - started
             if int(_READINGS * budget.share(step, seconds)) > int(_READINGS * share):
                 yield self._read(step, seconds)
 
     @torch.enable_grad()
-    def _step(self, step: int, rate: float, size: float) -> None:
+    def _step(self, step: int, rate: float, scales: Tensor) -> None:
         # A batch depends on the seed and the step alone, so a resumed run goes on as if never stopped.
         random, u = np.random.default_rng([self._seed, step]), self._training.u
         members, points = (
             torch.tensor(random.choice(count, min(wanted, count), replace=False))
             for count, wanted in zip(u.shape, (BATCH, POINTS), strict=True)
         )
-        misfit = (self._predict(members, points) - u[members][:, points]) / size
+        misfit = (self._predict(members, points) - u[members][:, points]) / scales[members]
         self._adam.zero_grad()
         (misfit.norm() / misfit.numel() ** 0.5).backward()
         if not nn.utils.clip_grad_norm_(self._weights, _GRADIENT_LIMIT, foreach=True).isfinite():
@@ -136,10 +136,18 @@ class Training:
         return tensors
 
     @torch.no_grad()
-    def restore(self, state: dict[str, Tensor], history: list[Reading]) -> None:
-        self.history, self._best = list(history), []
+    def restore(self, state: dict[str, Tensor], history: list[Reading], own_errors: bool) -> None:
+        """Go on from a state, whose best weights the model has now.
+
+        Without `own_errors`, the readings cannot be compared with new ones, so the best and the last are
+        taken again and the others dropped.
+        """
+        best_now, self.history, self._best = self.history[0], list(history), []
         for i, weights in enumerate(self._weights):
             own = {key.split(".")[1]: values for key, values in state.items() if key.startswith(f"{i}.")}
             weights.copy_(own.pop("now"))
             self._best.append(own.pop("best"))
             self._adam.state[weights] = own
+        if not own_errors:
+            self.history = [replace(best_now, step=best(history).step, seconds=best(history).seconds)]
+            self._read(history[-1].step, history[-1].seconds)

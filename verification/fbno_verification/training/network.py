@@ -13,7 +13,7 @@ from fbno_operator import CNO, NeuralOperator
 from fbno_operator.inputs import Function, Parameters
 from fbno_operator.network import Layer
 from fbno_operator.requ import Weights, requ
-from fbno_problem import InputError
+from fbno_problem import InputError, Problem
 
 from .loop import ALL, Predict
 from .tables import Scaffold
@@ -36,6 +36,11 @@ class TrainedOperator(nn.Module):
         self.layers = nn.ModuleList(map(Layer, layers))
         self.kernel = nn.Parameter(kernel)
         self.biases = nn.Parameter(biases)
+
+    @property
+    def problem(self) -> Problem:
+        """The one that it was trained for."""
+        return self.scaffold.operator.problem
 
     @property
     def _layers(self) -> list[Layer]:

@@ -83,7 +83,7 @@ def train(
     model = earlier.operator() if earlier else start(low_rank(training, chosen.rank, say), training, chosen)
     loop = Training(model, training, held_out, chosen.seed)
     if earlier:
-        loop.restore(earlier.state, earlier.history)
+        loop.restore(earlier.state, earlier.history, earlier.own_errors)
 
     names = [name for name, _ in model.named_parameters()]
     budget = Budget(steps, seconds) if steps or seconds else default_budget(model)
