@@ -143,7 +143,8 @@ def _require_order(labels: Sequence[str], dimension: int) -> list[int]:
 def _not_coordinates(header: str, dimension: int) -> InputError:
     return InputError(
         f"the header {quote(header)} does not name the {dimension} coordinates. Give Cartesian coordinates in one "
-        f"unit and no other column, under the header {_header(dimension)} in any order, with no title above"
+        f"unit, with commas between them and no other column. The header is {_header(dimension)} in any order, "
+        "with no title above"
     )
 
 
