@@ -14,9 +14,8 @@ from .model import Model, NoClearTruth
 from .placement import Placement, ordinary, scaled, shifted
 from .quadrature import norm, rule
 
-EPS = {2: (1e-3, 1e-4, 1e-5, 1e-6), 3: (1e-2, 1e-3, 1e-4)}
 TRUTH_MARGIN = 20  # a truth's two resolutions agree to eps over this
-MAX_DRAWS = 50  # a third of the draws of a branch are in doubt, and hardly any others
+MAX_DRAWS = 50  # a fifth of the draws of a branch or a fold have no clear truth, and hardly any others
 GRADIENT_STEP = 1e-7  # of central differences: features of width 1e-3, and rounding, each cost about 1e-8
 SPACE_EVERY = 7  # one round in so many is in three dimensions
 
@@ -115,13 +114,13 @@ class Case:
 def draw(seed: int, index: int) -> Case:
     """It depends on nothing but the seed and the index."""
     kind, dice = KINDS[kind_of(index)], Dice(seed, index, dimension_of(index))
-    eps, generate = dice.choice(*EPS[dice.dimension]), dice.choice(*kind.generators)
+    generate = dice.choice(*kind.generators)
     for _ in range(MAX_DRAWS):
         try:
             model = generate(dice)
         except NoClearTruth:
             continue
-        case = Case(seed, index, eps, model, kind.place(dice, model))
-        if TRUTH_MARGIN * case.uncertainty <= eps:
+        case = Case(seed, index, dice.eps, model, kind.place(dice, model))
+        if TRUTH_MARGIN * case.uncertainty <= case.eps:
             return case
     raise RuntimeError(f"problem {index} of seed {seed}: none of {MAX_DRAWS} draws has a clear truth")

@@ -170,7 +170,7 @@ def charge(dice: Dice) -> Model:
 
 def ring(dice: Dice) -> Model:
     """A charged circle, or in space a sphere."""
-    thin = Charge.gaussian(dice.log_uniform((4e-3, 0.03), (0.035, 0.06)), radius=dice.uniform(0.2, 0.5))
+    thin = Charge.gaussian(dice.thickness((4e-3, 0.03), (0.035, 0.07)), radius=dice.uniform(0.2, 0.5))
     return _on_background(dice, _anywhere(dice, thin))
 
 

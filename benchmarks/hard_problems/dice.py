@@ -8,6 +8,8 @@ from fbno_problem import Array
 
 T = TypeVar("T")
 Range = tuple[float, float]
+EPS = {2: (1e-3, 1e-4, 1e-5, 1e-6), 3: (1e-2, 1e-3, 1e-4)}
+DEGREE = 7  # of the finite elements whose cost the ranges are set for
 DIGITS = 3  # so that a printed problem can be read
 
 
@@ -19,6 +21,7 @@ class Dice:
     def __init__(self, seed: int, index: int, dimension: int) -> None:
         self.dimension = dimension
         self._random = np.random.default_rng([seed, index])
+        self.eps = self.choice(*EPS[dimension])
 
     def uniform(self, low: float, high: float) -> float:
         return short(self._random.uniform(low, high))
@@ -27,6 +30,11 @@ class Dice:
         """From the second range in three dimensions, if there is one."""
         limits = space if space and self.dimension == 3 else plane
         return short(np.exp(self._random.uniform(*np.log(limits))))
+
+    def thickness(self, plane: Range, space: Range) -> float:
+        """Of a layer, front or ring, whose cells are many. It grows as eps falls, so that their number does not."""
+        thinnest, thickest = space if self.dimension == 3 else plane
+        return self.log_uniform((thinnest * (max(EPS[self.dimension]) / self.eps) ** (1 / DEGREE), thickest))
 
     def signed(self, low: float, high: float) -> float:
         """Of either sign, and log-uniform in size."""

@@ -8,7 +8,7 @@ from scipy.special import ive
 
 from fbno_problem import Array
 
-from .dice import Dice
+from .dice import Dice, short
 from .model import Feature, Model, closed_form, dot, squared_distance, substitute
 from .radial import Radial
 
@@ -40,14 +40,14 @@ def front(dice: Dice) -> Model:
     """A source that steps, or a solution that does, across a sphere."""
     d, radius = dice.dimension, dice.uniform(0.25, 0.8)
     if dice.chance(0.5):
-        width = dice.log_uniform((3e-3, 0.05), (0.04, 0.15))
+        width = dice.thickness((4e-3, 0.05), (0.05, 0.15))
         f0 = (
             f"{dice.signed(1, 20)}*(tanh((S - {radius}**2)/{2 * radius * width:.3g}) + {dice.uniform(-1, 1)})"
         )
         return Radial(
             dimension=d, alpha=_absorption(dice), f0=f0, features=(Feature(radius, width),)
         ).unique()
-    width, centre = dice.log_uniform((0.01, 0.1), (0.1, 0.25)), dice.vector(0, 0.9)
+    width, centre = dice.thickness((0.01, 0.1), (0.1, 0.25)), dice.vector(0, 0.9)
     square, scale = squared_distance(centre), f"{2 * radius * width:.3g}"
     step = f"tanh(({square} - {radius}**2)/{scale})"
     model = _manufactured(dice, step, f"(1 - {step}**2)*({2 * d}/{scale} - 8*{square}*{step}/{scale}**2)")
@@ -56,7 +56,7 @@ def front(dice: Dice) -> Model:
 
 def layer(dice: Dice) -> Model:
     """width^2 laplace(V) = V - level. A Bessel function takes V from the level to a g that varies."""
-    d, width = dice.dimension, dice.log_uniform((3e-3, 0.05), (0.04, 0.15))
+    d, width = dice.dimension, dice.thickness((4e-3, 0.05), (0.05, 0.15))
     level, order = dice.choice(0, dice.signed(0.1, 3)), dice.choice(0, 1, 2, 3, 5)
     harmonic = _harmonic(dice, order)
     bessel = order + d / 2 - 1
@@ -79,7 +79,7 @@ def layer(dice: Dice) -> Model:
 def _shell(dice: Dice, inner: float) -> Model:
     """A constant source, and g with its own level on each sphere. Then either alpha, or a harmonic on each sphere."""
     d, source = dice.dimension, dice.choice(0, dice.signed(0.3, 10) / (1 - inner) ** 2)
-    source, hole, rim = float(f"{source:.3g}"), dice.uniform(-2, 2), dice.choice(0, dice.uniform(-1, 1))
+    source, hole, rim = short(source), dice.uniform(-2, 2), dice.choice(0, dice.uniform(-1, 1))
     if source and dice.chance(0.3):
         hole = rim = 0  # an exit time
     on_hole, on_rim = f"(1 - S)/(1 - {inner}**2)", f"(S - {inner}**2)/(1 - {inner}**2)"

@@ -5,7 +5,7 @@ from scipy.integrate import solve_ivp
 
 from fbno_problem import Array
 
-from .dice import Dice
+from .dice import Dice, short
 from .model import Feature, Field, Model
 from .radial import Radial, of_radius
 
@@ -20,9 +20,9 @@ CORE_RESOLUTIONS = ((1e-5, 1e-10), (1e-6, 1e-12))
 
 def strong(dice: Dice) -> Model:
     """Absorption far beyond the reach of Picard's iteration. `rate` is alpha's slope at the boundary."""
-    rate, g = dice.log_uniform((30, 2e4), (20, 300)), dice.uniform(0.5, 5)
+    rate, g = dice.thickness((5e-3, 0.18), (0.05, 0.22)) ** -2, dice.uniform(0.5, 5)
     law, slope = dice.choice(("V", 1), ("V**2", 2 * g), ("V**3", 3 * g**2), ("sinh(V)", np.cosh(g)))
-    k = float(f"{rate / slope:.3g}")
+    k = short(rate / slope)
     radial = Radial(
         dimension=dice.dimension,
         alpha=f"-{k}*{law}",
