@@ -16,6 +16,7 @@ GELFAND_FOLD = {2: 2.0, 3: 3.322}
 SQUARE_TO_GELFAND = 2.9  # k (V + 2)^2 over this folds at nearly the same k
 # Where a dead core's integration starts, as a share of the core's radius, and its tolerance.
 CORE_RESOLUTIONS = ((1e-5, 1e-10), (1e-6, 1e-12))
+CORE_EDGE = 0.01  # the width within which the error integral crowds its points at the free boundary
 
 
 def strong(dice: Dice) -> Model:
@@ -64,7 +65,7 @@ def with_dead_core(dimension: int, power: float, core: float) -> Model:
         g="1",
         solution=finer,
         coarser=coarser,
-        features=(Feature(core, 0.01),),
+        features=(Feature(core, CORE_EDGE),),
     )
 
 

@@ -4,7 +4,29 @@ import pytest
 
 from hard_problems import FAILURES, KINDS, draw, judge, kind_of
 
-SLICE = (0, 41, 2, 4, 6, 26, 7, 8, 9, 51, 52, 53, 134, 16, 55, 17, 18, 19, 78)
+SLICE = (
+    280,
+    421,
+    2,
+    4,
+    6,
+    26,
+    7,
+    8,
+    9,
+    51,
+    52,
+    53,
+    314,
+    16,
+    55,
+    17,
+    18,
+    19,
+    78,
+    66,
+    71,
+)  # the last three in 3D
 
 
 def test_slice_has_every_kind():
