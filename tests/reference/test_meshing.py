@@ -6,8 +6,9 @@ import gmsh
 import numpy as np
 import pytest
 
-from fbno_problem import Ball
+from fbno_problem import Ball, Solid
 from fbno_problem.cad import gmsh_session, read_patches
+from fbno_reference.mesh.curving import quality
 from fbno_reference.mesh.generate import GRADING, Sizes, generate
 from fbno_reference.mesh.models import model_of
 
@@ -92,3 +93,17 @@ def test_a_callers_options_change_nothing_and_are_kept(tmp_path):
     finally:
         gmsh.finalize()
     np.testing.assert_equal(results(), alone)
+
+
+def test_a_solid_with_a_cusp_in_a_face_is_meshed(tmp_path):
+    """A cone cuts a corner off a block. Its circle on the top touches a side, as on a chamfered nut."""
+    with gmsh_session({}):
+        occ = gmsh.model.occ
+        occ.intersect([(3, occ.addBox(0, 0, 0, 1, 0.6, 0.5))], [(3, occ.addCone(0, 0, 0, 0, 0, 0.5, 2, 1))])
+        occ.synchronize()
+        gmsh.write(str(tmp_path / "chamfered.step"))
+    model = model_of(solid := Solid(path=str(tmp_path / "chamfered.step")))
+    mesh = generate(model, Sizes(model.coarsest)).straight.curved(4)
+    assert quality(mesh).min() > 0.1
+    nodes = model.frame.to_space(mesh.nodes[mesh.on_boundary])
+    assert np.abs(solid.distance(nodes)).max() < 1e-4 * solid.size

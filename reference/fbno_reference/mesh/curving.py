@@ -7,7 +7,7 @@ can be. Projecting straight chords instead is 40 times less accurate at degree 8
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 
 import basix
@@ -44,6 +44,28 @@ class StraightMesh:
             len(number_entities(self.cells, local)[0]) * dofs[0]
             for local, dofs in zip(shape.topology, shape.basix.num_entity_dofs, strict=True)
         )
+
+
+@dataclass(frozen=True)
+class EasedMesh(StraightMesh):
+    """Another mesh, whose curving fades linearly to nothing at some vertices."""
+
+    exact: StraightMesh
+    eased: Integers
+
+    def curved(self, degree: int) -> CurvedMesh:
+        if degree not in self._curved:
+            mesh = self.exact.curved(degree)
+            fading = barycentric(mesh.element.nodes) @ np.isin(self.cells, self.eased)[..., None]
+            nodes = mesh.nodes.copy()
+            nodes[mesh.cells] -= fading * bending(mesh)
+            self._curved[degree] = replace(mesh, nodes=nodes)
+        return self._curved[degree]
+
+
+def bending(mesh: CurvedMesh) -> Floats:
+    """(cells, nodes, d): how far curving has moved each node."""
+    return np.asarray(mesh.nodes[mesh.cells] - barycentric(mesh.element.nodes) @ mesh.nodes[mesh.corners])
 
 
 def _curve(straight: StraightMesh, degree: int) -> CurvedMesh:
@@ -96,6 +118,11 @@ def quality(mesh: CurvedMesh) -> Floats:
     """For each cell, the least det J over that of the straight cell: at most 0 where it is inverted."""
     shape = mesh.element
     samples = np.vstack([shape.nodes, quadrature_rule(shape.dimension, shape.quadrature_degree)[0]])
+    return np.asarray(squeezing(mesh, samples).min(axis=1))
+
+
+def squeezing(mesh: CurvedMesh, samples: Floats) -> Floats:
+    """(cells, samples): det J at these reference points, over that of the straight cell."""
     corners = mesh.nodes[mesh.corners]
     straight = determinants(corners[:, 1:] - corners[:, :1])
-    return np.asarray((determinants(mesh.map(samples)[1]) / straight[:, None]).min(axis=1))
+    return np.asarray(determinants(mesh.map(samples)[1]) / straight[:, None])

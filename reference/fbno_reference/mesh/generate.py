@@ -14,7 +14,7 @@ from fbno_problem.cad import generate_mesh
 
 from ..arrays import Flags, Floats, Integers
 from .curved import boundary_faces, determinants, number_entities
-from .curving import StraightMesh, quality
+from .curving import EasedMesh, StraightMesh, bending, quality, squeezing
 from .element import element
 from .models import Model
 
@@ -27,6 +27,8 @@ VOLUME_FACTOR = 0.65
 LEAST_QUALITY = 0.2
 REPAIRS, STRICT_REPAIRS = 10, 4
 REPAIR_FACTOR = 0.7
+# At a cusp, det J is below this share of the straight cell's however small the cell is.
+CUSP_QUALITY = 0.01
 GMSH_SIMPLEX = {2: 2, 3: 4}
 FRONTAL, MESH_ADAPT = 6, 1
 FALLBACKS = ((1, FRONTAL), (1, MESH_ADAPT), (0.5, FRONTAL))
@@ -80,7 +82,7 @@ class Generated:
         """Sizes for a mesh whose cells are smaller than these by a factor for each cell."""
         corners = self.model_vertices[self.straight.cells]
         centres = corners.mean(axis=1)
-        longest = np.linalg.norm(corners[:, :, None] - corners[:, None], axis=-1).max(axis=(1, 2))
+        longest = _longest_edges(corners)
         asked = np.array([self.sizes.at(centre) for centre in centres])
         values = np.minimum(asked, longest) * factors
         finer = values < asked
@@ -95,21 +97,47 @@ class Generated:
         )
 
 
+def _longest_edges(corners: Floats) -> Floats:
+    return np.asarray(np.linalg.norm(corners[:, :, None] - corners[:, None], axis=-1).max(axis=(1, 2)))
+
+
 def generate(model: Model, sizes: Sizes, degree: int = 4) -> Generated:
     """A mesh with at most these sizes, smaller where curving up to this degree would invert cells."""
     for attempt in range(REPAIRS):
         # At a cone's tip no refinement improves the cells, so in the end any valid ones will do.
         least = LEAST_QUALITY if attempt < STRICT_REPAIRS else 0
         mesh = _first_success(model, sizes)
-        if not (bad := _bad_cells(mesh, degree, least)).any():
-            return mesh
-        if not _bad_cells(split := _split_chords(mesh, bad), degree, least).any():
-            return split
-        sizes = mesh.refined_sizes(np.where(bad, REPAIR_FACTOR, 1))
+        found = _mend(mesh, min(degree, model.trial_degree or degree), least, model.tolerance)
+        if model.trial_degree and isinstance(found, Generated):
+            found = _mend(mesh, degree, least, model.tolerance)
+        if isinstance(found, Generated):
+            return found
+        bad, sizes = found
     where = model.frame.to_space(mesh.straight.vertices[mesh.straight.cells[bad.argmax()]].mean(axis=0))
     raise AccuracyError(
         f"{bad.sum()} of {len(bad)} curved cells are still inverted after {REPAIRS} "
         f"refinements, one near {np.round(where, 6).tolist()}; round off or remove the sharp feature there"
+    )
+
+
+def _mend(mesh: Generated, degree: int, least: float, tolerance: float) -> Generated | tuple[Flags, Sizes]:
+    """A good mesh on these vertices, or else the bad cells and the sizes for another try."""
+    if not (bad := _bad_cells(mesh, degree, least)).any():
+        return mesh
+    if not _bad_cells(split := _split_chords(mesh, bad), degree, least).any():
+        return split
+    if not tolerance or not len(cusps := _cusps(split, degree)):
+        return bad, mesh.refined_sizes(np.where(bad, REPAIR_FACTOR, 1))
+    centres, values = _sizes_for_easing(split, cusps, degree, tolerance)
+    still_bad = _bad_cells(eased := _eased(mesh, cusps), degree, least)
+    if not len(values):
+        if not still_bad.any():
+            return eased
+        if not _bad_cells(eased := _eased(split, cusps), degree, least).any():
+            return eased
+    sizes = mesh.refined_sizes(np.where(still_bad, REPAIR_FACTOR, 1))
+    return bad, Sizes(
+        sizes.largest, np.vstack([sizes.centres, centres]), np.concatenate([sizes.values, values])
     )
 
 
@@ -166,6 +194,31 @@ def _bad_cells(mesh: Generated, degree: int, least: float) -> Flags:
     turned = determinants(corners[:, :, 1:] - corners[:, :, :1]).prod(axis=0) <= 0
     worst = np.min([quality(straight.curved(p)) for p in range(2, degree + 1)], axis=0)
     return np.asarray(turned | ~(worst > least))
+
+
+def _cusps(mesh: Generated, degree: int) -> Integers:
+    """Vertices where two edges of a face are tangent, as on a chamfered nut. No valid cell follows both."""
+    curved = mesh.straight.curved(degree)
+    at_corners = squeezing(curved, element(curved.element.dimension, 1).nodes)
+    return np.unique(mesh.straight.cells[np.abs(at_corners) < CUSP_QUALITY])
+
+
+def _eased(mesh: Generated, cusps: Integers) -> Generated:
+    exact = mesh.straight
+    return replace(
+        mesh, straight=EasedMesh(exact.frame, exact.vertices, exact.cells, exact.project, exact, cusps)
+    )
+
+
+def _sizes_for_easing(
+    mesh: Generated, cusps: Integers, degree: int, tolerance: float
+) -> tuple[Floats, Floats]:
+    """The cusps whose cells bend by more than the tolerance, and sizes for them. Bending is quadratic in the size."""
+    cells = mesh.straight.cells
+    excess = np.linalg.norm(bending(mesh.straight.curved(degree)), axis=2).max(axis=1) / tolerance
+    rows, corners = np.nonzero(np.isin(cells, cusps) & (excess[:, None] > 1))
+    values = REPAIR_FACTOR * _longest_edges(mesh.model_vertices[cells[rows]]) / np.sqrt(excess[rows])
+    return mesh.model_vertices[cells[rows, corners]], values
 
 
 def _split_chords(mesh: Generated, bad: Flags) -> Generated:

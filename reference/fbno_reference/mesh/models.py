@@ -31,6 +31,10 @@ class Model:
     coarsest = 0.6
     """The largest useful cell size. gmsh makes cells smaller where the boundary is more curved."""
     finest_by_curvature = 0.0
+    tolerance = 0.0
+    """How far cells may leave the boundary where none that follow it are valid."""
+    trial_degree: int | None = None
+    """Where projecting is slow, a mesh must pass at this degree before higher ones are tried."""
 
     def __init__(self, domain: Domain) -> None:
         self.domain = domain
@@ -175,6 +179,8 @@ class SolidModel(Model):
 
     domain: Solid
     finest_by_curvature = 0.03  # the curvature at a cone's tip is infinite
+    tolerance = 1e-4  # in the few small cells at a cusp, this changes u by about 1e-7 in L2
+    trial_degree = 3
 
     def open(self, options: dict[str, float]) -> AbstractContextManager[Any]:  # type: ignore[override]
         return self.domain.open(options)
@@ -186,16 +192,25 @@ class SolidModel(Model):
                 for row in np.sort(vertex_of_tag[tags].reshape(-1, entity[0] + 1)).tolist():
                     owners.update(dict.fromkeys([tuple(row), *combinations(row, 2)], entity))
 
+        # A point takes milliseconds on a spline, and a mesh whose inner edges are split asks for the same ones.
+        known: dict[tuple[Any, ...], Floats] = {}
+
         def project(points: Floats, entities: Integers) -> Floats:
+            keys = [(points.shape[1], *row) for row in entities.tolist()]
             groups = defaultdict(list)
-            for index, row in enumerate(entities.tolist()):
-                groups[owners[tuple(row)]].append(index)
-            projected = np.empty_like(points)
-            with self.open({}) as cad:
-                for entity, rows in groups.items():
-                    feet, _ = cad.model.getClosestPoint(*entity, points[rows].ravel())
-                    projected[rows] = np.reshape(feet, (len(rows), -1, 3))
-            return projected
+            for index, key in enumerate(keys):
+                if key not in known:
+                    groups[owners[key[1:]]].append(index)
+            if groups:
+                with self.open({}) as cad:
+                    for entity, rows in groups.items():
+                        feet, _ = cad.model.getClosestPoint(*entity, points[rows].ravel())
+                        known.update(
+                            zip(
+                                [keys[row] for row in rows], np.reshape(feet, (len(rows), -1, 3)), strict=True
+                            )
+                        )
+            return np.array([known[key] for key in keys])
 
         return project
 
