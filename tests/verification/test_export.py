@@ -37,6 +37,8 @@ def test_vtk_reads_the_domain_and_the_solution(domain, measure, view, tmp_path):
     integrals = vtkIntegrateAttributes(input_connection=reader.GetOutputPort())
     integrals.Update()
     grid = reader.GetOutput()
+    assert grid.GetPointData().GetScalars().GetName() == "u"
+    assert grid.GetPointData().GetVectors().GetName() == "grad_u"
     height = vtk_to_numpy(grid.GetPoints().GetData())[:, last]
     assert vtk_to_numpy(grid.GetPointData().GetArray("u")) == pytest.approx(1 + height**2, abs=3e-3)
     assert vtk_to_numpy(grid.GetPointData().GetArray("grad_u"))[:, last] == pytest.approx(2 * height, abs=0.1)

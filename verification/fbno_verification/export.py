@@ -49,7 +49,9 @@ def write_vtkhdf(path: str | os.PathLike[str], domain: Domain, solutions: Soluti
         group.attrs["Version"] = (1, 0)
         group.attrs["Type"] = np.bytes_("UnstructuredGrid")
         group.update(arrays)
-        group["PointData"].attrs["Scalars"] = np.bytes_("u")
+        for name, role in (("u", "Scalars"), ("grad_u", "Vectors")):
+            group["PointData"].attrs[role] = np.bytes_(name)  # as the format is specified
+            group["PointData"][name].attrs["Attribute"] = np.bytes_(role)  # as VTK reads it
 
 
 def draw_slice(path: str | os.PathLike[str], domain: Domain, solutions: Solutions, row: int = 0) -> None:
