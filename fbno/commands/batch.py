@@ -20,14 +20,12 @@ def batch(
     as_json: options.Json = False,
 ) -> None:
     """Solve a whole family into one HDF5 file. Runs under mpiexec too, and resumes if it was stopped."""
-    from fbno_problem import SolveError, load
-    from fbno_problem.ranks import on_every_rank
-    from fbno_verification.batch import FamilyFile, run_batch, world
+    from fbno_problem import SolveError
+    from fbno_verification.batch import FamilyFile, run_batch
 
-    ranks = world()
-    problem = on_every_rank(ranks, lambda: load(file))
+    problem = options.read_problem(file)
     counts = run_batch(problem, out, solver.value, eps, build.value, options.progress(), points=points)
-    if ranks.Get_rank() == 0:
+    if options.first_rank():
         options.report(counts._asdict(), as_json)
         if counts.failed:
             raise SolveError(f"{out}: {FamilyFile(out).failures()}. The others are stored")

@@ -1,5 +1,6 @@
 """The arguments and options that several commands share, and how they print."""
 
+import json
 import math
 import os
 import sys
@@ -7,9 +8,13 @@ import time
 from collections.abc import Callable, Mapping
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+if TYPE_CHECKING:
+    from fbno_problem import Problem
+    from fbno_problem.ranks import Ranks
 
 
 class Solver(StrEnum):
@@ -41,7 +46,28 @@ _QUIET_SECONDS = 2  # work that ends sooner than this needs no progress lines
 
 def first_rank() -> bool:
     """Whether this process speaks for its MPI job. The launcher's variable tells without starting MPI."""
-    return all(os.environ.get(name, "0") == "0" for name in ("PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK"))
+    from fbno_problem.ranks import launched_rank
+
+    return launched_rank() == 0
+
+
+def ranks() -> "Ranks":
+    """Those of this command's job. Without a launcher, MPI is not started."""
+    from fbno_problem.ranks import Alone, launched_size
+    from fbno_verification.mpi import world
+
+    return Alone() if launched_size() == 1 else world()
+
+
+def read_problem(file: Path) -> "Problem":
+    """The file's problem, once every rank has read the same one."""
+    from fbno_problem import InputError, load
+    from fbno_problem.ranks import on_every_rank
+
+    problem = on_every_rank(ranks(), lambda: load(file))
+    if len(set(ranks().allgather(json.dumps(problem.for_report())))) > 1:
+        raise InputError(f"{file}: is not the same on all ranks; put it on a file system that they share")
+    return problem
 
 
 def progress() -> Callable[[str], None]:
@@ -80,11 +106,13 @@ def report(result: Mapping[str, Any], as_json: bool) -> None:
         print(f"{key.replace('_', ' '):{width}}  {show(value)}")
 
 
-def show(value: Any) -> str:
+def show(value: Any, digits: int = 6) -> str:
+    if isinstance(value, bool):
+        return json.dumps(value)
     if isinstance(value, float):
-        return f"{value:.6g}" if math.isfinite(value) else "none"
+        return f"{value:.{digits}g}" if math.isfinite(value) else "none"
     if isinstance(value, list | tuple):
-        return f"({', '.join(map(show, value))})"
+        return f"({', '.join(show(item, digits) for item in value)})"
     if isinstance(value, Mapping):
-        return ", ".join(f"{key.replace('_', ' ')} {show(item)}" for key, item in value.items())
+        return ", ".join(f"{key.replace('_', ' ')} {show(item, digits)}" for key, item in value.items())
     return str(value)

@@ -11,6 +11,8 @@ from .options import Build, Solver
 if TYPE_CHECKING:
     from fbno_problem import Problem, Solutions
 
+DIGITS = 15  # all that a double holds, since an offset in u or in its gradient takes up the first ones
+
 
 def solve(
     file: options.File,
@@ -39,15 +41,18 @@ def solve(
     as_json: options.Json = False,
 ) -> None:
     """Solve one problem, and print u and its gradient. Under mpiexec the reference's mesh is partitioned."""
-    from fbno_problem import InputError, load, read_points, require_eps
+    from fbno_problem import InputError, read_points, require_eps
+    from fbno_problem.ranks import on_every_rank, on_first_rank
 
     from ..solving import solve as run
 
     require_eps(eps)
-    problem = load(file)
-    points = problem.domain.middle[None] if at is None else read_points(at, problem.domain)
-    options.require_output(out, ".vtkhdf")
-    options.require_output(picture, *options.PICTURES)
+    problem, ranks = options.read_problem(file), options.ranks()
+    points = on_every_rank(
+        ranks, lambda: problem.domain.middle[None] if at is None else read_points(at, problem.domain)
+    )
+    on_first_rank(ranks, lambda: options.require_output(out, ".vtkhdf"))
+    on_first_rank(ranks, lambda: options.require_output(picture, *options.PICTURES))
     if saved is None:
         solver, build = solver or Solver.reference, build or Build.adapted
         solutions = run(
@@ -58,7 +63,7 @@ def solve(
             "--load uses a saved operator, and --with reference uses none; leave out one of them"
         )
     else:
-        solutions = _with_saved(saved, problem, member, eps, build)
+        solutions = on_every_rank(ranks, lambda: _with_saved(saved, problem, member, eps, build))
     if not options.first_rank():
         return
     if out or picture:
@@ -80,7 +85,8 @@ def solve(
     if not as_json:
         print()
         for point, u, gradient in zip(*columns.values(), strict=True):
-            print(f"u{options.show(point)} = {u:.10g}   grad u = {options.show(gradient)}")
+            where, value, slope = (options.show(item, DIGITS) for item in (point, u, gradient))
+            print(f"u{where} = {value}   grad u = {slope}")
 
 
 def _with_saved(path: Path, problem: "Problem", member: int, eps: float, build: Build | None) -> "Solutions":
