@@ -1,13 +1,13 @@
+# ./run reads the packages line by line, so keep each on a line of its own, without a comment.
 name: fbno
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
   - python=3.12
   - pip
   - hatchling
   - editables
-  # The reference
+  # The reference. DOLFINx brings the C compiler that its forms need.
   - fenics-dolfinx=0.11
   - petsc4py
   - mpi4py
@@ -26,7 +26,6 @@ dependencies:
   - typer>=0.12
   - jinja2>=3.1
   - threadpoolctl>=3
-  - filelock>=3.12
   # Tests and checks
   - pytest>=8
   - pytest-xdist
