@@ -3,8 +3,8 @@
 import os
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import contextmanager, suppress
+from pathlib import Path, PurePosixPath
 
 from mpi4py import MPI
 from threadpoolctl import threadpool_limits
@@ -27,16 +27,28 @@ def ranks_on_this_machine() -> int:
     return next((int(os.environ[name]) for name in names if os.environ.get(name, "").isdigit()), 1)
 
 
-_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
-
-
 def memory_per_rank() -> float:
-    """Bytes of this machine, or of this container, shared among the job's ranks on it."""
+    """Bytes of this machine, or of this job or container, shared among the job's ranks on it."""
     total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    for limit in map(Path, _CGROUP_LIMITS):
-        if limit.is_file() and (text := limit.read_text().strip()).isdigit():
-            total = min(total, int(text))
-    return total / ranks_on_this_machine()
+    return min([total, *cgroup_limits()]) / ranks_on_this_machine()
+
+
+def cgroup_limits(root: Path = Path("/")) -> Iterator[int]:
+    """The memory limits of this process's cgroups and of all above them. Slurm sets the job's some levels up."""
+    try:
+        memberships = (root / "proc/self/cgroup").read_text().splitlines()
+    except OSError:
+        return
+    for line in memberships:
+        _, controllers, path = line.split(":", 2)
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        # Version 1 has a tree for each set of controllers. Version 2 has one, and names none.
+        name = "memory.limit_in_bytes" if controllers else "memory.max"
+        group = PurePosixPath(path.lstrip("/"))
+        for folder in (group, *group.parents):
+            with suppress(OSError, ValueError):  # a container sees only some levels, and "max" is no limit
+                yield int((root / "sys/fs/cgroup" / controllers / folder / name).read_text())
 
 
 @contextmanager

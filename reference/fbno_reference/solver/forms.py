@@ -1,7 +1,13 @@
 """The mesh, the space and the stiffness matrix in DOLFINx."""
 
+import os
 import re
+import shlex
+import shutil
+import sysconfig
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,19 +16,25 @@ import basix.ufl
 import dolfinx.fem.petsc
 import numpy as np
 import ufl
-from dolfinx import fem, jit, mesh
-from filelock import FileLock
+from cffi import VerificationError
+from dolfinx import fem, graph, jit, mesh
 from mpi4py import MPI
+from petsc4py import PETSc
 
-from fbno_problem import SolveError
+from fbno_problem import InputError, SolveError
+from fbno_problem.locks import exclusive
 from fbno_problem.ranks import on_every_rank
 
 from ..arrays import Floats, Integers
 from ..mesh.curved import CurvedMesh
 from ..mesh.element import CELL_TYPES, VARIANT
 
+CELLS_PER_FACET = 2
+MUMPS_PT_SCOTCH = 1  # as ICNTL(29), the tool for a parallel analysis
 # Vector instructions make assembly three times faster at degree 8.
 NATIVE_FLAGS, PORTABLE_FLAGS = ["-O3", "-g0", "-march=native"], ["-O2", "-g0"]
+# The forms that this process has found in each cache. Reading one again needs no lock.
+_CACHED: set[tuple[Path, str]] = set()
 
 
 @dataclass(frozen=True)
@@ -45,13 +57,25 @@ def make_space(curved: CurvedMesh, comm: MPI.Intracomm) -> Space:
     scalar = basix.ufl.element("Lagrange", CELL_TYPES[dimension], curved.degree, lagrange_variant=VARIANT)
     geometry = ufl.Mesh(basix.ufl.blocked_element(scalar, shape=(dimension,)))
     given = slice(None if comm.rank == 0 else 0)
-    domain = mesh.create_mesh(comm, curved.cells[given].astype(np.int64), geometry, curved.nodes[given])
+    domain = mesh.create_mesh(
+        comm, curved.cells[given].astype(np.int64), geometry, curved.nodes[given], _partitioner(comm)
+    )
     functions = fem.functionspace(domain, scalar)
     cells = np.asarray(domain.topology.original_cell_index)
     index_map = functions.dofmap.index_map
     nodes = np.empty(index_map.size_local + index_map.num_ghosts, dtype=np.int64)
     nodes[functions.dofmap.list] = curved.cells[cells]
     return Space(functions, cells[: domain.topology.index_map(dimension).size_local], nodes)
+
+
+def _partitioner(comm: MPI.Intracomm) -> Any:
+    """PT-Scotch. DOLFINx would prefer ParMETIS, whose licence bars commercial use, and so might MUMPS."""
+    if comm.size == 1:
+        return None
+    if not hasattr(graph, "partitioner_scotch"):
+        raise InputError("this DOLFINx has no PT-Scotch to partition the mesh; use ./run, or a single rank")
+    PETSc.Options().setValue("fbno_mat_mumps_icntl_29", MUMPS_PT_SCOTCH)
+    return mesh.create_cell_partitioner(graph.partitioner_scotch(), mesh.GhostMode.none, CELLS_PER_FACET)
 
 
 def measure(curved: CurvedMesh, space: Space) -> tuple[Any, Any]:
@@ -82,20 +106,44 @@ def _compile(form: Any, comm: Any) -> Any:
     cache = jit.get_options()["cache_dir"] / f"fbno-{processor or 'portable'}"
     options = {"cache_dir": cache, "cffi_extra_compile_args": NATIVE_FLAGS if processor else PORTABLE_FLAGS}
 
+    key = cache, form.signature()
+
     def compile_alone() -> Any:
         try:
             cache.mkdir(parents=True, exist_ok=True)
-            with FileLock(cache / "lock"):
-                for source in cache.glob("*.c"):
-                    if not source.with_suffix(".c.cached").exists():
-                        source.unlink()
-                return fem.form(form, jit_options=options, jit_comm=MPI.COMM_SELF)
+            with nullcontext() if key in _CACHED else _sole_compiler(cache):
+                compiled = fem.form(form, jit_options=options, jit_comm=MPI.COMM_SELF)
+        except VerificationError as error:
+            raise _compiler_failure(error) from None
         except OSError as error:
             raise SolveError(
                 f"cannot use the form cache {cache}: {error}; set XDG_CACHE_HOME to a folder with free space"
             ) from None
+        _CACHED.add(key)
+        return compiled
 
     return on_every_rank(comm, compile_alone)
+
+
+@contextmanager
+def _sole_compiler(cache: Path) -> Iterator[None]:
+    with exclusive(cache / "lock"):
+        for source in cache.glob("*.c"):
+            if not source.with_suffix(".c.cached").exists():
+                source.unlink()
+        yield
+
+
+def _compiler_failure(error: Exception) -> Exception:
+    compiler = shlex.split(os.environ.get("CC") or sysconfig.get_config_var("CC") or "cc")[0]
+    if shutil.which(compiler):
+        return SolveError(
+            f"the C compiler {compiler} failed on a form ({error}); see that the disk has room, or set CC to another"
+        )
+    return InputError(
+        f"the reference needs a C compiler, and {compiler} is not found. Use ./run or activate the "
+        "environment, which has one, or set CC to one"
+    )
 
 
 def _processor() -> str:
