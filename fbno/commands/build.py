@@ -25,7 +25,9 @@ def build(
     options.require_output(out, ".safetensors")
 
     import fbno_operator
+    from fbno_operator.storage import OPERATOR
 
+    OPERATOR.require_replaceable(out)
     operator = fbno_operator.build(
         problem, eps, kind.value, order=order, lifting=lifting, progress=options.progress()
     )
@@ -33,8 +35,8 @@ def build(
         from fbno_problem import SolveError
 
         raise SolveError(
-            f"Picard's iteration does not converge for the members {operator.unsolved}, so no operator "
-            "solves this family; narrow its ranges"
+            f"Picard's iteration does not converge to the solutions of the members {operator.unsolved}, so no "
+            "operator solves this family; narrow its ranges"
         )
     fbno_operator.save_operator(operator, out)
     options.report({**operator.details, "error_estimate": operator.error_estimate, "file": str(out)}, as_json)

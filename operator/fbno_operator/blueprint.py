@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import islice
+from itertools import islice, product
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ from torch import Tensor
 
 from fbno_problem import Problem, Progress, polynomial_in
 
+from .checker import rms
 from .expansion import Expansion
 from .green import Green
 from .inputs import Inputs
@@ -47,11 +48,19 @@ class Blueprint:
         split: bool,
         progress: Progress,
         max_nodes: int,
+        final: bool = False,
     ) -> None:
+        """A `final` one is for a user, who needs eps or a quick refusal. A study takes the best that there is."""
         self.problem, self.eps = problem, eps
         share = _FAMILY_GRID_SHARE if len(members) < problem.size else _GRID_SHARE
         self._ladder = Ladder(
-            problem, Inputs.of_members(problem, members), share * eps, split, progress, max_nodes
+            problem,
+            Inputs.of_members(problem, members),
+            share * eps,
+            split,
+            progress,
+            max_nodes,
+            eps if final else None,
         )
         self.geometry = self._ladder.geometry
         self.rung = self._ladder.climb()
@@ -60,13 +69,16 @@ class Blueprint:
         ]
         self._unsolved = sorted({*members} - {*self.members})
         # The paper starts from u = 0. Where Picard does not converge from there, start amid the solutions.
-        for from_zero in (True, False)[polynomial_in(problem.alpha, "u") is None :]:
-            self._reaction = self._polynomial(from_zero)
-            if (steps := self._fewest_steps()) is not None:
+        starts = (True, False)[polynomial_in(problem.alpha, "u") is None :]
+        # Rounding may keep the network from the digits that an offset asks for, and eps itself comes first.
+        aims = [self.rung.shares, torch.ones_like(self.rung.shares)][: 1 + bool((self.rung.shares < 1).any())]
+        for shares, from_zero in product(aims, starts):
+            self._reaction = self._polynomial(from_zero, shares)
+            if (steps := self._fewest_steps(shares)) is not None:
                 break
         self._steps = steps or self.rung.limit.steps
 
-    def _polynomial(self, from_zero: bool) -> Reaction:
+    def _polynomial(self, from_zero: bool, shares: Tensor) -> Reaction:
         rung, picard = self.rung, self.rung.picard
         u = rung.limit.u[rung.limit.converged]
         nodes = rung.green.grid.nodes
@@ -79,21 +91,20 @@ class Blueprint:
         low, high = torch.cat([u, first]).aminmax()
         contraction = spectral_radius(picard.green, picard.alpha, u, picard.damping).max().clamp(max=0.99)
         exit_time = rung.green(torch.ones_like(u[:1])).max()
-        tolerance = (
-            _ALPHA_SHARE * self.eps * (1 - contraction) * u.square().mean(dim=1).sqrt().min() / exit_time
-        )
+        tolerance = _ALPHA_SHARE * self.eps * (1 - contraction) * (shares * rms(u)).min() / exit_time
         return make_reaction(self.problem.alpha, points, low.item(), high.item(), tolerance.item())
 
-    def _fewest_steps(self) -> int | None:
+    def _fewest_steps(self, shares: Tensor) -> int | None:
         """None if the network's own start does not lead to the solutions."""
         operator = self._assemble(self.rung.green, self._reaction, steps=self.rung.limit.steps)
         f0, g = operator.sample(Inputs.of_members(self.problem, self.members))
         picard = operator.picard(f0, operator.green.extend(g))
-        tolerance = max(_PICARD_SHARE * self.eps, _ROUNDING)
+        tolerances = (_PICARD_SHARE * self.eps * shares).clamp(min=_ROUNDING)
+        tolerance = tolerances.min().item()
         end = limit(picard, 0.2 * tolerance, start=self.rung.limit.source[self.rung.limit.converged]).u
         previous = torch.full_like(end, torch.inf)
         for step, (u, _) in enumerate(islice(picard.iterates(picard.forcing * picard.damping), MAX_STEPS), 1):
-            if ((u - end).norm(dim=1) <= tolerance * end.norm(dim=1)).all():
+            if ((u - end).norm(dim=1) <= tolerances * end.norm(dim=1)).all():
                 return step
             if not (u - previous).norm() > 1e-3 * tolerance * end.norm():  # diverged, or settled elsewhere
                 break

@@ -8,11 +8,11 @@ from functools import cache
 import numpy as np
 import torch
 
-from fbno_problem import DEFAULT_EPS, AccuracyError, InputError, Problem, Progress, require_eps
+from fbno_problem import DEFAULT_EPS, AccuracyError, InputError, Problem, Progress, SolveError, require_eps
 
 from .blueprint import DICTIONARIES, Blueprint
 from .neural_operator import NeuralOperator
-from .solutions import Solutions
+from .solutions import OTHER_BRANCH, UNDEFINED, Solutions
 from .wavelets import DEFAULT_ORDER, require_frame
 
 BUILDS = ("adapted", "paper")
@@ -60,9 +60,14 @@ def build(
         raise InputError("the wavelets' order and lifting belong to the paper build; ask for that build")
     members, progress = sample_members(problem) if members is None else members, progress or (lambda _: None)
     with torch.no_grad():
-        blueprint = Blueprint(problem, members, eps, build == "adapted", progress, _MAX_NODES[build])
+        blueprint = Blueprint(
+            problem, members, eps, build == "adapted", progress, _MAX_NODES[build], final=True
+        )
         operator = blueprint.converged()
-        error, obstacle = _estimate(operator, blueprint), blueprint.rung.obstacle
+        solutions = operator.solve_members(problem, blueprint.members)
+        if solutions.cause in (UNDEFINED, OTHER_BRANCH):
+            raise SolveError(solutions.cause)
+        error, obstacle = float(solutions.error_estimate.max()), blueprint.rung.obstacle
         if build == "paper" and error <= eps:
             operator, error = _least_wavelets(blueprint, order, lifting, progress)
             obstacle = f"the limit of {operator.rank} wavelets"
@@ -71,6 +76,8 @@ def build(
         hint = (
             " It suits data that vanish at the boundary; try the adapted build." if build == "paper" else ""
         )
+        if solutions.cause:
+            hint = f" {solutions.cause.capitalize()}; use the reference."
         raise AccuracyError(
             f"eps = {eps:g} is out of reach for the {build} build: it gets to {error:.1e}, and is then "
             f"stopped by {obstacle}.{hint}"

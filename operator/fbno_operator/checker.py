@@ -2,27 +2,33 @@
 
 One more Picard step is taken with a finer grid, the full rank and the exact alpha. How far that moves u
 is the defect; solving the error's own equation e = defect + G(alpha(u + e) - alpha(u)) then amplifies
-it as the problem does. What the finer step cannot see, the boundary misfit and data too narrow for
-either grid, is measured at other points.
+it as the problem does. What the finer step cannot see is added: the misfit at other boundary points, the
+narrow features that the expressions show, and whatever else of the data probes find.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
+from scipy.spatial import KDTree
 from torch import Tensor
 
-from .box import Geometry
+from .box import Box, Geometry
 from .dense import Linear
-from .green import Green, Volume
-from .picard import Picard
+from .green import Field, Green, Volume
+from .inputs import Inputs
+from .narrow import Unseen, unseen
+from .picard import Picard, tangent
 from .reaction import Pointwise
-from .stored import Stored, tensor
+from .stored import Stored, array, tensor
 from .tensor_basis import FEW
 
 # The finer step has an error too, which this factor covers if it is under half of the coarse one.
 SAFETY = 2.0
 _SAMPLES, _PROBES, _BOUNDARY_PROBES = 1500, 32_768, 8192
+_SAMPLED_NODES = 3000  # on a finer grid, the samples would leave more than two cells between them
+_WAVES_PER_GAP = 2.0  # a misfit's gradient over its size, times the distance between two checks
 _PROBES_AT_ONCE = 2048  # so that their arrays stay in cache
 _SINGLE = 3 * torch.finfo(torch.float32).eps
 
@@ -38,6 +44,15 @@ class Estimate:
     """The square of `boundary`, as a term for each of the harmonics' checks."""
     u: Tensor
     """What was checked, at the nodes."""
+    sources: tuple[Tensor, Tensor]
+    """The error inside is the finer G of the first, less the operator's own G of the second."""
+
+    def over(self, shares: Tensor) -> "Estimate":
+        """Relative to these shares of the members' norms."""
+        misfits = self.misfits / shares[:, None] ** 2
+        return replace(
+            self, interior=self.interior / shares, boundary=self.boundary / shares, misfits=misfits
+        )
 
     @property
     def total(self) -> Tensor:
@@ -52,6 +67,7 @@ class Samples:
     g: Tensor
     alpha: Callable[[slice], Pointwise]
     """The exact alpha on a part of the source points."""
+    unseen: Unseen | None
 
 
 class Checker(Stored):
@@ -67,12 +83,32 @@ class Checker(Stored):
     def boundary_points(self, green: Green) -> list[Tensor]:
         return [green.harmonics.points, green.harmonics.checks, self.boundary_probes]
 
+    def fine(self, green: Green) -> Green:
+        def make() -> Green:
+            volume = self.volume.replace(convolution=self.volume.convolution.whole(self.volume.grid))
+            return green.replace(volume=volume, modes=None, wavelets=None)
+
+        return green.derived(self, make)
+
+    def unseen(
+        self, green: Green, inputs: Inputs, box: Box, u: Tensor, widest: tuple[float, float] | None = None
+    ) -> Unseen | None:
+        """The narrow features that the estimate's own points can miss."""
+        return unseen(inputs, box, self.volume.grid, green.harmonics.checks, self.boundary_probes, u, widest)
+
     def estimate(
-        self, green: Green, picard: Picard, source: Tensor, w_g: Tensor, data: Samples, members: float = 0
+        self,
+        green: Green,
+        picard: Picard,
+        source: Tensor,
+        w_g: Tensor,
+        u: Tensor,
+        data: Samples,
+        members: float = 0,
     ) -> Estimate:
-        """The error of w_g + G source, which came from `green` by `picard`. `members` are checked in all."""
+        """The error of u = w_g + G source, which came from `green` by `picard`. `members` are checked in all."""
         harmonics, members = green.harmonics, max(members, len(source))
-        fine = green.derived(self, lambda: green.replace(volume=self.volume, modes=None, wavelets=None))
+        fine = self.fine(green)
         coarse_part, fine_part, probe_part = _parts(self.source_points(green))
         _, g_checked, g_probed = (data.g[:, part] for part in _parts(self.boundary_points(green)))
         w_fine, w_checked, w_probed = (
@@ -81,29 +117,62 @@ class Checker(Stored):
         )
 
         # The finer step has the same w_g, which so drops out of each difference.
-        potential = picard.green(source)
-        u = picard.w_g + potential
+        potential = u - picard.w_g
         finer = (
             data.alpha(fine_part)(w_fine + green.onto([fine.grid], members, green)(source))
             - data.f0[:, fine_part]
         )
-        better = fine.onto([green.grid, self.samples, harmonics.checks], members, fine)(finer)
-        at_nodes, at_samples, at_checks = better.split(
-            [u.shape[1], len(self.samples), len(harmonics.checks)], dim=1
+        # The error may be all within a few cells, so a grid with more nodes than there are samples measures it.
+        where = fine.grid if len(fine.grid.nodes) > _SAMPLED_NODES else self.samples
+        better = fine.onto([green.grid, harmonics.checks, where], members, fine)(finer)
+        at_nodes, at_checks, measured = better.tensor_split(
+            [u.shape[1], u.shape[1] + len(harmonics.checks)], dim=1
         )
         feedback = _feedback(picard.green, data.alpha(coarse_part), u, at_nodes - potential, picard.damping)
-        errors = at_samples - green.onto([self.samples], members, green)(source - feedback)
+        errors = measured - green.onto([where], members, green)(source - feedback)
+        if where is fine.grid:
+            errors = errors[:, : fine.grid.inner]
 
         level = u.mean(dim=1, keepdim=True)
         seen, probed = (data.alpha(part)(level) - data.f0[:, part] for part in (fine_part, probe_part))
-        interior = SAFETY * _rms(errors) + self._missed_source(fine, seen, probed)
+        interior = SAFETY * rms(errors) + self._missed_source(fine, seen, probed)
 
         # Zero data have the solution zero, exactly.
-        norm = _rms(u[:, : green.grid.inner]).clamp(min=torch.finfo(u.dtype).tiny)
+        norm = rms(u[:, : green.grid.inner]).clamp(min=torch.finfo(u.dtype).tiny)
         misfits = ((at_checks + w_checked - g_checked) / norm[:, None]).square() * harmonics.check_weights
         missed = _excess(w_probed - g_probed, _largest(w_checked - g_checked))
-        misfits = misfits + (missed / norm)[:, None].square() / misfits.shape[1]
-        return Estimate(interior / norm, misfits.sum(dim=1).sqrt(), misfits, u)
+        if missed.any():  # each probe then counts as a check does, and calls for poles at the nearest one
+            nearest = self.derived(
+                harmonics, lambda: torch.cdist(self.boundary_probes, harmonics.checks).argmin(dim=1)
+            )
+            weight = harmonics.check_weights.sum() / len(nearest)
+            misfits = misfits.index_add(1, nearest, (missed / norm[:, None]).square() * weight)
+        if data.unseen:
+            finer = finer + data.unseen.source
+            defect = fine.onto([green.grid], 0, fine)(data.unseen.source)
+            # Masses are generous, and would take alpha far from u, so its slope stands for it.
+            linear = partial(torch.mul, tangent(data.alpha(coarse_part), u))
+            unseen_error = defect + picard.green(
+                _feedback(picard.green, linear, 0 * u, defect, picard.damping)
+            )
+            interior = interior + SAFETY * rms(unseen_error)
+            misfits = misfits + (data.unseen.boundary.sqrt() / norm[:, None]).square()
+        return Estimate(interior / norm, misfits.sum(dim=1).sqrt(), misfits, u, (finer, source - feedback))
+
+    def gradient_error(self, green: Green, box: Box, field: Field, estimate: Estimate) -> Tensor:
+        """The relative L2 error of the field's gradient, from the estimate of its own."""
+        fine, (finer, own) = self.fine(green), estimate.sources
+        better, ours, whole = (
+            (operator.gradient(part, fine.grid) @ box.matrix).flatten(1)
+            for operator, part in ((fine, fine.field(finer)), (green, green.field(own)), (green, field))
+        )
+        # A misfit's waves are two spacings of the poles long, and fall off inward as fast as they turn.
+        checks = box.physical(green.harmonics.checks)
+        gaps = KDTree(array(checks)).query(array(checks), 2)[0][:, 1]
+        waves = checks.new_tensor(_WAVES_PER_GAP / gaps)
+        boundary = (estimate.misfits @ waves.square() / checks.shape[1]).sqrt() * rms(estimate.u)
+        error = torch.hypot(SAFETY * rms(better - ours), boundary)
+        return error / rms(whole).clamp(min=torch.finfo(whole.dtype).tiny)
 
     def _missed_source(self, fine: Green, seen: Tensor, probed: Tensor) -> Tensor:
         """The potential of what the probes find of the source and no node does, as if spread evenly."""
@@ -120,7 +189,8 @@ class Checker(Stored):
         scale = coefficients.abs().sum(dim=1, keepdim=True).clamp(min=torch.finfo(seen.dtype).tiny)
         scaled, allowed = (coefficients / scale).float(), fitted + _SINGLE * scale
         blocks = zip(self.derived(many, tabulate), probed.split(_PROBES_AT_ONCE, dim=1), strict=True)
-        masses = [_excess(torch.addcmul(found, at(scaled), scale, value=-1), allowed) for at, found in blocks]
+        misfits = (torch.addcmul(found, at(scaled), scale, value=-1) for at, found in blocks)
+        masses = [_excess(misfit, allowed).mean(dim=1) for misfit in misfits]
         exit_time: Tensor = self.derived("exit time", lambda: fine(torch.ones_like(seen[:1])).max())
         return torch.stack(masses).mean(dim=0) * exit_time
 
@@ -134,30 +204,30 @@ def _largest(values: Tensor) -> Tensor:
     return values.abs().amax(dim=1, keepdim=True)
 
 
-def _rms(values: Tensor) -> Tensor:
+def rms(values: Tensor) -> Tensor:
     """Scaled first, since in single precision the squares of small values vanish."""
     largest = _largest(values).clamp(min=torch.finfo(values.dtype).tiny)
     return largest[:, 0] * (values / largest).square().mean(dim=1).sqrt()
 
 
 def _excess(misfits: Tensor, seen: Tensor) -> Tensor:
-    """The mean by which misfits at the probes exceed twice the largest that the fit itself saw."""
-    return misfits.abs_().sub_(2 * seen).relu_().mean(dim=1)
+    """By how much misfits at the probes exceed twice the largest that the fit itself saw."""
+    return misfits.abs_().sub_(2 * seen).relu_()
 
 
 def _feedback(green: Linear, alpha: Pointwise, u: Tensor, defect: Tensor, damping: float) -> Tensor:
     """alpha(u + e) - alpha(u), where e = defect + G of that. NaN for a member whose e does not settle."""
     base, source, error = alpha(u), torch.zeros_like(u), defect
     # Increments this small are rounding, and their ratio means nothing.
-    noise = 1e3 * torch.finfo(u.dtype).eps * _rms(u)
-    before, settled = _rms(defect), torch.zeros(len(u), dtype=torch.bool, device=u.device)
+    noise = 1e3 * torch.finfo(u.dtype).eps * rms(u)
+    before, settled = rms(defect), torch.zeros(len(u), dtype=torch.bool, device=u.device)
     for step in range(int(400 / damping)):
         source = torch.lerp(source, alpha(u + error) - base, damping)
         previous, error = error, defect + green(source)
-        change = _rms(error - previous)
+        change = rms(error - previous)
         ratio, before = change / before, change
         # The first increment of a rough defect says little about the later ones.
-        settled |= (change <= noise) | ((change * ratio <= 0.1 * (1 - ratio) * _rms(error)) & (step > 0))
+        settled |= (change <= noise) | ((change * ratio <= 0.1 * (1 - ratio) * rms(error)) & (step > 0))
         if (settled | ~change.isfinite()).all():
             break
     return torch.where(settled[:, None], source, torch.nan)

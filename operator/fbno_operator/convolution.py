@@ -26,6 +26,10 @@ from .tensor_basis import (
     tensor_basis,
 )
 
+# An axis keeps this many more factors than nodes. With fewer, every finer grid would lose the same short waves.
+_SPARE_FACTORS = 2
+_TIGHT = 1e-9  # the least tolerance that a build uses
+
 
 class Convolution(Stored):
     """From a source at a grid's nodes to the coefficients of its potential in `basis`."""
@@ -43,6 +47,14 @@ class Convolution(Stored):
             [matrix[:p, :n] for matrix, (n, p, _) in zip(self.analysis, sizes, strict=True)],
             [matrix[:m, :p] for matrix, (_, p, m) in zip(self.synthesis, sizes, strict=True)],
         )
+
+    def whole(self, grid: Grid) -> "Convolution":
+        """With every wave that the grid resolves. A saved operator may have dropped some."""
+        if all(m >= n for m, n in zip(self.basis.shape, grid.shape, strict=True)):
+            return self
+        axes = [_axis(n, p, _TIGHT) for n, p in zip(grid.shape, self.symbol.shape, strict=True)]
+        _, synthesis, series = zip(*axes, strict=True)
+        return self.replace(synthesis=_stack(synthesis), basis=tensor_basis(series)).to(self.symbol)
 
     def forward(self, source: Tensor, grid: Grid) -> Tensor:
         analysis, synthesis = self._transforms(grid)
@@ -127,7 +139,7 @@ def _axis(count: int, period: int, tolerance: float) -> tuple[Array, Array, Arra
     # The box is under half a period, where the modes are nearly dependent. The symbol damps the high ones.
     series = interpolate(modes, math.ceil(np.pi * count / 2 + 8 * count ** (1 / 3)))[0]
     factors, sizes, _ = np.linalg.svd(series / (1 + frequencies**2), full_matrices=False)
-    factors = factors[:, sizes > tolerance * sizes[0]]
+    factors = factors[:, : max((sizes > tolerance * sizes[0]).sum(), count + _SPARE_FACTORS)]
     return modes(ticks(count)).T, factors.T @ series, factors[None]
 
 

@@ -199,6 +199,17 @@ class Green(Stored):
         total: Tensor = sum(terms[1:], terms[0])
         return total
 
+    def gradient(self, field: Field, grid: Grid) -> Tensor:
+        """In t, at a grid's inner nodes. Shape (batch, nodes, d)."""
+
+        def along(axis: int) -> Tensor:
+            terms = [basis.on_grid(part, grid, (axis,)) for basis, part in self.tensor_parts(field)]
+            if field.harmonic is not None:
+                terms.append(self.harmonics.poles(field.harmonic, grid.nodes[: grid.inner], (axis,)))
+            return torch.stack(terms).sum(dim=0)
+
+        return torch.stack([along(axis) for axis in range(len(grid.shape))], dim=2)
+
     def on_nodes(self, strengths: Tensor) -> Tensor:
         """A harmonic function at this grid's nodes."""
         return self.on(Field(harmonic=strengths), self.grid)

@@ -12,18 +12,22 @@ import torch
 from scipy.spatial import KDTree
 from torch import Tensor
 
-from fbno_problem import Array, Surface
+from fbno_problem import Array, Domain, Surface
 
-from .box import Geometry
+from .box import Box, Geometry
 from .dense import Linear, kept, repaid
 from .grid import thin
-from .stored import Stored, tensor
+from .stored import Stored, array, tensor
 from .tensor_basis import BLOCK, Derivative
 
 _HOLLOW = 0.8  # in a hollow, a pole goes at most this share of the way to the middle
 _OVERSAMPLING = 2.5  # fitted points for each pole
 _GRADING = 0.3  # how fast the spacing may change along the boundary
-_MAX_POOL = 400_000
+_POOL, _MAX_POOL = 2000, 400_000  # boundary samples, from which the feet and the fitted points are chosen
+_POOL_PER_POINT = 8  # so that the chosen ones are evenly spread
+_AROUND_HOLES = 0.6  # the spacing at a hole, in its radii: ten poles for a circle
+_FACING = 0.8  # the least cosine between a normal and the way across a hole; a concave edge has less
+_RETREATS = 30  # halvings of a pole's standoff, after which it is on the boundary to rounding
 
 
 class Poles(Stored):
@@ -36,6 +40,11 @@ class Poles(Stored):
     @property
     def size(self) -> int:
         return 1 + len(self.positions)
+
+    def inside(self, box: Box, domain: Domain) -> Array:
+        """The poles that lie in the domain, in the user's coordinates. With any, the functions are not harmonic."""
+        points = array(box.physical(self.positions / self.widths))
+        return np.asarray(points[domain.inside(points)])
 
     def _kernel(self, points: Tensor, derivative: Derivative) -> Tensor:
         y, poles, d = points * self.widths, self.positions, len(self.widths)
@@ -122,6 +131,22 @@ class Spacing:
         value = (geometry.area / count) ** (1 / (geometry.dimension - 1))
         return cls(np.zeros((1, geometry.dimension)), np.array([value]))
 
+    @classmethod
+    def around_holes(cls, geometry: Geometry, count: int) -> "Spacing":
+        """As `even`, but finer in holes and slots, however small: no misfit shows where no point is checked."""
+        even, pool = cls.even(geometry, count), geometry.boundary(_POOL)
+        values = np.minimum(_AROUND_HOLES * _room(pool, pool.points, 0, _FACING), even.values)
+        if (values == even.values).all():
+            return even
+        order = np.argsort(values)
+        kept = order[thin(pool.points[order], values[order])]
+        return cls.graded(pool.points[kept], values[kept])
+
+    @classmethod
+    def graded(cls, anchors: Array, values: Array) -> "Spacing":
+        bounds = tensor(values) + _GRADING * torch.cdist(tensor(anchors), tensor(anchors))
+        return cls(anchors, bounds.amin(dim=1).numpy())
+
     def at(self, points: Array) -> Array:
         values: Array = self.values[KDTree(self.anchors).query(points)[1]]
         return values
@@ -134,8 +159,12 @@ class Spacing:
         near = KDTree(points).query(anchors, k=min(12, len(points)))[1]
         local = errors[near].sum(axis=1) + 1e-300
         values = self.at(anchors) * np.minimum(factor * (local.max() / local) ** power, 1)
-        graded = tensor(values) + _GRADING * torch.cdist(tensor(anchors), tensor(anchors))
-        return Spacing(anchors, graded.amin(dim=1).numpy())
+        return self.graded(anchors, values)
+
+
+def least_spacing(geometry: Geometry) -> float:
+    """Of checks, in y, on a boundary that is sampled evenly."""
+    return float((_POOL_PER_POINT * geometry.area / _MAX_POOL) ** (1 / (geometry.dimension - 1)))
 
 
 class Placement:
@@ -145,8 +174,11 @@ class Placement:
         self.geometry, self.spacing = geometry, spacing
         surface_dimension = geometry.dimension - 1
         self._finer = _OVERSAMPLING ** (-1 / surface_dimension)
-        wanted = 8 * geometry.area / (self._finer * spacing.values.min()) ** surface_dimension
-        self._pool_size = int(np.clip(wanted, 2000, _MAX_POOL))
+        # A small hole may have more than its share of the samples, and then needs no large pool.
+        pool = geometry.boundary(_POOL)
+        needs = pool.weights * _POOL / spacing.at(pool.points) ** surface_dimension
+        need = min(needs.max(), geometry.area / spacing.values.min() ** surface_dimension)
+        self._pool_size = int(np.clip(_POOL_PER_POINT * _OVERSAMPLING * need, _POOL, _MAX_POOL))
         self.feet = self._spread(1.0, seed=0)
 
     def _spread(self, factor: float, seed: int) -> Surface:
@@ -161,14 +193,22 @@ class Placement:
         fitted, checked = self._spread(self._finer, seed=1), self._spread(self._finer, seed=2)
         # Further poles fit smooth data better, until the shortest wave, exp(-pi standoff / spacing), is lost
         # under the ridge.
-        furthest = -math.log(ridge) / math.pi * self.spacing.at(feet.points)
-        standoff = np.minimum(furthest, _HOLLOW * _room(feet, fitted.points))
-        poles = Poles(
-            positions=tensor(feet.points + standoff[:, None] * feet.normals), widths=tensor(geometry.widths)
+        spacing = self.spacing.at(feet.points)
+        standoff = np.minimum(
+            -math.log(ridge) / math.pi * spacing, _HOLLOW * _room(feet, fitted.points, spacing)
         )
+        # The room is known only from samples of the boundary, so the domain has the last word.
+        for _ in range(_RETREATS):
+            positions = feet.points + standoff[:, None] * feet.normals
+            if not (inside := geometry.domain.inside(geometry.physical(positions / geometry.widths))).any():
+                break
+            standoff[inside] /= 2
+        poles = Poles(positions=tensor(positions[~inside]), widths=tensor(geometry.widths))
         points, roots = tensor(fitted.points / geometry.widths), tensor(np.sqrt(fitted.weights))[:, None]
         matrix = poles.matrix(points).mul_(roots)
-        q, r = torch.linalg.qr(torch.cat([matrix, torch.diag(ridge * matrix.norm(dim=0))]))
+        penalties = ridge * matrix.norm(dim=0)
+        penalties[0] = 0  # so that a constant in g is fitted exactly, and costs the rest no digits
+        q, r = torch.linalg.qr(torch.cat([matrix, torch.diag(penalties)]))
         # A misfit of wavelength 2 s decays inward as exp(-pi depth / s), so its square counts to the depth
         # s / (2 pi). Twice that allows for its longer waves.
         depths = self.spacing.at(checked.points) / math.pi
@@ -182,12 +222,18 @@ class Placement:
         )
 
 
-def _room(feet: Surface, others: Array) -> Array:
-    """The radius of the largest ball that touches the boundary from outside at each foot."""
-    points, normals, boundary = tensor(feet.points), tensor(feet.normals), tensor(others)
-    curvatures = []
-    for block, directions in zip(points.split(256), normals.split(256), strict=True):
+def _room(feet: Surface, others: Array, spacing: Array | float, facing: float = 0) -> Array:
+    """The radius of the largest ball that touches the boundary from outside at each foot.
+
+    It counts the points whose direction from the foot has at least the cosine `facing` with the normal. Those
+    within a small share of the `spacing` count less, since they show only the boundary's own noise.
+    """
+    blurs = np.broadcast_to(np.clip(0.02 * spacing, 1e-7, 1e-3), len(feet.points))[:, None]
+    boundary, curvatures = tensor(others), []
+    blocks = (tensor(np.array(part)).split(256) for part in (feet.points, feet.normals, blurs))
+    for block, directions, blur in zip(*blocks, strict=True):
         heights = directions @ boundary.T - (directions * block).sum(dim=1, keepdim=True)
-        curvatures.append((2 * heights / (torch.cdist(block, boundary) ** 2 + 1e-6)).amax(dim=1))
+        squares = torch.cdist(block, boundary) ** 2 + blur**2
+        curvatures.append((2 * heights / squares * (heights >= facing * squares.sqrt())).amax(dim=1))
     radii: Array = 1 / torch.cat(curvatures).clamp(min=1e-3).numpy()
     return radii

@@ -1,6 +1,7 @@
 """The operator's inputs, in any of their forms, as values at points."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -8,6 +9,10 @@ import torch
 from torch import Tensor
 
 from fbno_problem import Array, Expression, InputError, Problem, coordinates, separate
+from fbno_problem.features import Features
+
+from .confirm import confirmed_features
+from .stored import tensor
 
 Function: TypeAlias = (
     "float | str | Expression | Tensor | Array | Callable[[Tensor], Any] | Sequence[Function]"
@@ -16,7 +21,6 @@ Function: TypeAlias = (
 Parameters = Mapping[str, Tensor | Array | Sequence[float] | float]
 """For each symbol in an expression, its value for each member."""
 
-_MISFIT = 0.02  # the most that the coarsest boundary fit leaves, relatively
 _CACHED = 2**18  # values in a block of members
 
 
@@ -32,24 +36,26 @@ def _extremum(pairwise: Callable[[Tensor, Tensor], Tensor]) -> Callable[[Any, An
     return apply
 
 
-def _power(base: Any, exponent: Any) -> Any:
+def _clamped_power(base: Any, exponent: Any) -> Any:
     """A u that should be zero on the boundary is slightly negative there, and must still have a root."""
-    if isinstance(exponent, float) and not exponent.is_integer():
-        base = torch.where(base > -_MISFIT * base.detach().nan_to_num(0).abs().max(), base.relu(), base)
-    return base**exponent
+    fractional = isinstance(exponent, float) and not exponent.is_integer()
+    return (base.relu() if fractional else base) ** exponent
 
 
 _TORCH: dict[str, Callable[..., Any]] = {
     name: getattr(torch, name)
-    for name in ("sin", "cos", "tan", "exp", "log", "sinh", "cosh", "tanh", "abs", "sign")
+    for name in ("sin", "cos", "tan", "exp", "log", "sinh", "cosh", "tanh", "abs", "sign", "sqrt")
 } | {"min": _extremum(torch.minimum), "max": _extremum(torch.maximum)}
-_TORCH |= {"pow": _power, "sqrt": lambda base: _power(base, 0.5)}
+_CLAMPED = _TORCH | {"pow": _clamped_power, "sqrt": lambda base: _clamped_power(base, 0.5)}
 
 
 def translate(expression: Expression, points: Tensor, symbols: Mapping[str, Tensor]) -> Tensor:
-    """An expression at points (count, d), broadcast against the other symbols' values."""
+    """An expression at points (count, d), broadcast against the other symbols' values.
+
+    In alpha a negative number's root is zero. A checked call refuses a u that relies on that beyond its error.
+    """
     axes = dict(zip(coordinates(points.shape[1]), points.T.contiguous(), strict=True))
-    value = expression.translate({**axes, **symbols}, _TORCH)
+    value = expression.translate({**axes, **symbols}, _TORCH if "u" not in symbols else _CLAMPED)
     return value if isinstance(value, Tensor) else points.new_tensor(value)
 
 
@@ -75,6 +81,38 @@ def _sample_expression(expression: Expression, points: Tensor, parameters: Mappi
     return torch.cat(weights[1:], dim=1) @ torch.stack(shapes) + _in_blocks(rest, points, parameters)
 
 
+def _real(name: str, given: Any, like: Tensor) -> Tensor:
+    """Torch would drop imaginary parts."""
+    try:
+        if not _has_complex(given):
+            return torch.as_tensor(given, dtype=like.dtype, device=like.device)
+    except (TypeError, ValueError, RuntimeError):
+        raise InputError(f"{name} gives a {type(given).__name__}, where numbers are needed") from None
+    raise InputError(f"{name} is complex, but the equation is real; give real numbers")
+
+
+def _has_complex(given: Any) -> bool:
+    if isinstance(given, list | tuple):
+        return any(map(_has_complex, given))
+    return given.is_complex() if isinstance(given, Tensor) else bool(np.iscomplexobj(given))
+
+
+def _wrapped(function: Any) -> tuple[Expression, Mapping[str, Array]] | None:
+    """The expression and the parameters behind a callable that is some members' f0 or g, as scoring makes them."""
+    problem, name = getattr(function, "problem", None), getattr(function, "name", None)
+    if isinstance(problem, Problem) and name in ("f0", "g") and hasattr(function, "parameters"):
+        return getattr(problem, name), problem.named(function.parameters)
+    return None
+
+
+def _shared(features: Features, rows: int, count: int) -> Features:
+    """The features of an input with so many rows, for `count` members. If rows are not members, each has all."""
+    if rows == count:
+        return features
+    copies = features[np.tile(np.arange(len(features)), count)]
+    return replace(copies, members=np.repeat(np.arange(count), len(features)))
+
+
 class Inputs:
     """One batch of (f0, g), and perhaps other coefficients for alpha."""
 
@@ -88,7 +126,7 @@ class Inputs:
     ) -> None:
         self.problem = problem
         self.parameters = {
-            name: torch.as_tensor(values, dtype=torch.float64).reshape(-1, 1)
+            name: _real(f"the parameter {name}", values, tensor(0)).reshape(-1, 1)
             for name, values in (parameters or {}).items()
         }
         if len({len(values) for values in self.parameters.values()} - {1}) > 1:
@@ -96,12 +134,14 @@ class Inputs:
             raise InputError(f"each parameter needs one value for each member, but the counts are {counts}")
         if not all(map(len, self.parameters.values())):
             raise InputError("a parameter has no values; give one for each member")
-        if not isinstance(alpha, list | tuple | Tensor | np.ndarray | None):
+        listed = isinstance(alpha, list | tuple) or getattr(alpha, "ndim", 0) > 0
+        if alpha is not None and not (listed and len(alpha)):
             raise InputError(
                 f"alpha = {alpha!r}: must be a list of the coefficients of 1, u, u^2, ..., as in [0, 0, 1]"
             )
         self.f0, self.g = self._parsed("f0", f0), self._parsed("g", g)
         self.alpha = None if alpha is None else [self._parsed("f0", a) for a in alpha]
+        self._features: dict[bool, Features] = {}
 
     @classmethod
     def of_members(cls, problem: Problem, members: Sequence[int]) -> "Inputs":
@@ -111,7 +151,9 @@ class Inputs:
     def of_rows(cls, problem: Problem, rows: Tensor | Array) -> "Inputs":
         """The problem's data for rows of parameter values."""
         # The unnamed entry keeps their number, should there be no names.
-        named = dict(zip(problem.parameter_names, rows.T, strict=True)) | {"": np.zeros(len(rows))}
+        named = dict(zip(problem.parameter_names, np.asarray(rows).T, strict=True)) | {
+            "": np.zeros(len(rows))
+        }
         return cls(problem, problem.f0, problem.g, parameters=named)
 
     def _parsed(self, key: str, function: Function) -> Function:
@@ -135,10 +177,7 @@ class Inputs:
             values = _sample_expression(function, points, parameters)
         else:
             given = function(points.clone()) if callable(function) else function
-            try:
-                values = torch.as_tensor(given, dtype=points.dtype, device=points.device)
-            except (TypeError, ValueError, RuntimeError):
-                raise InputError(f"{name} gives a {type(given).__name__}, where numbers are needed") from None
+            values = _real(name, given, points)
             if values.ndim > 2 or (values.ndim and values.shape[-1] not in (1, len(points), offered)):
                 count = len(points) if callable(function) else offered
                 raise InputError(
@@ -148,6 +187,53 @@ class Inputs:
         values = torch.atleast_2d(values)[:, : len(points)]
         rows: Tensor = values.expand(len(values), len(points))
         return rows
+
+    def guess(self, points: Tensor) -> Tensor | None:
+        """Where the heat flow starts, if the problem says so: a row for each member, or one for all."""
+        if (guess := self.problem.guess) is None:
+            return None
+        wrapped = _wrapped(self.f0) or _wrapped(self.g)
+        given = {**(wrapped[1] if wrapped else {}), **self.parameters}
+        if missing := sorted(guess.symbols - {*coordinates(points.shape[1]), *given}):
+            raise InputError(
+                f"guess = {self.problem.equation.guess!r} chooses the solution, and needs {', '.join(missing)}; "
+                "give a value for each member in `parameters`"
+            )
+        values = _in_blocks(guess, points, {name: torch.as_tensor(v).to(points) for name, v in given.items()})
+        return torch.atleast_2d(values).expand(-1, len(points))
+
+    def data_features(self, count: int, on_boundary: bool) -> Features:
+        """The narrow features of f0, or of g, for a batch of `count` members."""
+        if on_boundary not in self._features:
+            self._features[on_boundary] = self._narrow(self.g if on_boundary else self.f0, count, on_boundary)
+        return self._features[on_boundary]
+
+    def alpha_features(self, low: Array, high: Array) -> Features:
+        """Those of alpha, while each member's u is between these."""
+        problem = self.problem
+        if self.alpha is None:
+            return confirmed_features(problem.alpha, problem.domain, {}, u=(low, high))
+        terms, largest = [self._narrow(a, len(low), False) for a in self.alpha], np.maximum(-low, high)
+        scaled = [replace(f, masses=f.masses * largest[f.members] ** h) for h, f in enumerate(terms)]
+        return Features.join(scaled, problem.dimension)
+
+    def _narrow(self, function: Function, count: int, on_boundary: bool) -> Features:
+        """Tensors and plain callables have none that can be found: only samples show them."""
+        domain = self.problem.domain
+        if isinstance(function, list | tuple):
+            each = len(function) == count
+            parts = [self._narrow(item, 1 if each else count, on_boundary) for item in function]
+            moved = [replace(part, members=part.members + i * each) for i, part in enumerate(parts)]
+            return Features.join(moved, domain.dimension)
+        if isinstance(function, Expression):
+            expression, given = function, {name: v.detach().numpy() for name, v in self.parameters.items()}
+        elif wrapped := _wrapped(function):
+            expression, given = wrapped[0], dict(wrapped[1])
+        else:
+            return Features.join([], domain.dimension)
+        values = {name: column[:, 0] for name, column in given.items() if name in expression.symbols}
+        found = confirmed_features(expression, domain, values, on_boundary)
+        return _shared(found, max(map(len, values.values()), default=1), count)
 
     def batched(self, *samples: Tensor) -> list[Tensor]:
         """The samples with one row for each member; a single row is shared."""

@@ -7,17 +7,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fbno_problem import Problem, Progress, SolveError
+from fbno_problem import AccuracyError, Problem, Progress, SolveError
 
 from .box import Geometry
-from .checker import Checker, Estimate, Samples, make_checker
+from .checker import SAFETY, Checker, Estimate, Samples, make_checker, rms
 from .convolution import padded_shape
+from .flow import leads_to
 from .green import Field, Green, Volume, make_volume
 from .grid import grid_shape
-from .harmonic import Placement, Spacing
+from .harmonic import Placement, Spacing, least_spacing
 from .inputs import Inputs
-from .picard import Limit, Picard, best_damping, limit, spectral_radius
-from .reaction import exact
+from .narrow import Unseen, seen_width
+from .picard import Limit, Picard, best_damping, limit, spectral_radius, tangent, varying_share
+from .reaction import exact, undefined
+from .solutions import OTHER_BRANCH, UNDEFINED
 from .split import term_count
 
 # Each about 5/4 of the last, so that its error is at most two thirds even for data with a kink.
@@ -32,6 +35,14 @@ _FIRST_POLES = {2: 24, 3: 100, 4: 250, 5: 400}
 _GRIDS_TO_TRY = 3  # a coarse grid can move a fold past the data, so divergence is believed only on a third
 _FUTILE = 12  # if this many times the poles have not halved the misfit, more will not either
 _ROUNDING_FLOOR = 1e-9  # below this, a refinement that does not help means that rounding has taken over
+_LAST_DIGITS = 1e-11  # likewise, for an error that is small only beside u's offset
+_COARSEST_ERROR = 0.02  # the most that the first boundary fit leaves at a point, relatively
+_COSTLY_NODES = 8000  # a coarser grid takes too little time to be worth a forecast
+_OPTIMISM = 1.5  # a forecast allows for an order of convergence this many times the best that was seen
+_DIVERGES = (
+    "Picard's iteration does not converge, with or without damping. The problem has no solution, or none that "
+    "this iteration reaches; smaller data or a weaker alpha would"
+)
 
 
 @dataclass(frozen=True)
@@ -44,6 +55,10 @@ class Rung:
     limit: Limit
     field: Field
     estimate: Estimate
+    """Relative to `shares` of the members' norms."""
+    shares: Tensor
+    unseen: bool
+    """Whether the data have features that are too narrow for this rung."""
     obstacle: str = ""
     """What stopped the refinement short of the target."""
 
@@ -51,11 +66,38 @@ class Rung:
     def error(self) -> float:
         return self.estimate.total.max().item()
 
+    @property
+    def near_rounding(self) -> bool:
+        errors = self.estimate.total
+        return bool(((errors < _ROUNDING_FLOOR) | (errors * self.shares < _LAST_DIGITS)).all())
+
+
+def _out_of_reach(history: dict[int, float], finest: int, eps: float) -> bool:
+    """Whether errors by resolution fall so steadily and slowly that the finest grid will not meet eps.
+
+    Errors that stand still may drop once the data are resolved, so they forecast nothing.
+    """
+    resolutions, errors = np.log(list(history.items())[-4:]).T
+    if len(errors) < 4 or not np.isfinite(errors).all():
+        return False
+    orders = (errors[:-1] - errors[-1]) / (resolutions[-1] - resolutions[:-1])
+    hoped = _OPTIMISM * orders.max()
+    return bool(orders[0] > 1 and errors.min() - hoped * (math.log(finest) - resolutions[-1]) > math.log(eps))
+
 
 class Ladder:
     def __init__(
-        self, problem: Problem, inputs: Inputs, target: float, split: bool, progress: Progress, max_nodes: int
+        self,
+        problem: Problem,
+        inputs: Inputs,
+        target: float,
+        split: bool,
+        progress: Progress,
+        max_nodes: int,
+        eps: float | None = None,
     ) -> None:
+        """`eps` is what a user asked for: then an offset costs no digits, and refinement that cannot reach it stops."""
+        self.eps, self._refusal = eps, _DIVERGES
         self.problem, self.inputs, self.target, self.split, self.progress = (
             problem,
             inputs,
@@ -114,9 +156,8 @@ class Ladder:
         """The first rung that meets the target, or else the best, with its obstacle."""
         level, failures, best, halved = 0, 0, None, (0, math.inf)
         first_degree = self._least_degree if self.split else None
-        placement = Placement(
-            self.geometry, Spacing.even(self.geometry, _FIRST_POLES[self.problem.dimension])
-        )
+        history: dict[int, float] = {}
+        placement = self._first_placement()
         harmonics, volume = placement.harmonics(self.tolerance), self._volume(0, first_degree)
         while True:
             green = Green(volume=volume, harmonics=harmonics, modes=None, wavelets=None)
@@ -125,10 +166,7 @@ class Ladder:
             if rung is None:
                 failures += 1
                 if failures == _GRIDS_TO_TRY or not can_refine_grid:
-                    raise SolveError(
-                        "Picard's iteration does not converge, with or without damping. The problem has no "
-                        "solution, or none that this iteration reaches; smaller data or a weaker alpha would"
-                    )
+                    raise SolveError(self._refusal)
                 finer_grid, finer_boundary = True, None
             else:
                 interior, boundary = rung.estimate.interior.max().item(), rung.estimate.boundary.max().item()
@@ -136,7 +174,7 @@ class Ladder:
                     f"operator: {len(green.grid.nodes)} nodes and {harmonics.poles.size} poles give "
                     f"{interior:.1e} inside and {boundary:.1e} from the boundary"
                 )
-                if best and _ROUNDING_FLOOR > best.error < 1.1 * rung.error:
+                if best and best.near_rounding and best.error < 1.1 * rung.error:
                     return replace(best, obstacle="rounding")
                 best = rung if best is None or rung.error <= best.error else best
                 if rung.error <= self.target:
@@ -150,6 +188,10 @@ class Ladder:
                 finer_boundary = self._finer(placement, rung) if wants_boundary and not futile else None
                 if finer_grid and not can_refine_grid and not (finer_boundary and boundary > interior):
                     return replace(best, obstacle=f"the grid's limit of {len(green.grid.nodes)} nodes")
+                history[self.resolutions[level]] = interior
+                costly = len(green.grid.nodes) > _COSTLY_NODES and not rung.unseen and not wants_boundary
+                if self.eps and costly and _out_of_reach(history, self.resolutions[-2], self.eps):
+                    return replace(best, obstacle="convergence too slow for the finest grid, as at a kink")
                 if wants_boundary and not finer_boundary and not (finer_grid and interior > 0.5 * boundary):
                     return replace(best, obstacle=f"the boundary fit's limit of {harmonics.poles.size} poles")
             if finer_grid and can_refine_grid:
@@ -158,9 +200,18 @@ class Ladder:
             if finer_boundary:
                 placement, harmonics = finer_boundary, finer_boundary.harmonics(self.tolerance)
 
+    def _first_placement(self) -> Placement:
+        """Fine in the holes, unless they are so many that no poles would be left for refinement."""
+        count = _FIRST_POLES[self.problem.dimension]
+        placement = Placement(self.geometry, Spacing.around_holes(self.geometry, count))
+        if len(placement.feet.points) > _MAX_POLES / 2:
+            return Placement(self.geometry, Spacing.even(self.geometry, count))
+        return placement
+
     def _finer(self, placement: Placement, rung: Rung) -> Placement | None:
         """More poles where the misfit is, unless there is no room for a useful number more."""
         count, d = len(placement.feet.points), self.problem.dimension
+        narrow = len(self.inputs.data_features(len(rung.limit.u), on_boundary=True)) > 0
         misfits = rung.estimate.misfits.amax(dim=0).numpy()
         growth = np.clip((rung.estimate.boundary.max().item() / self.target) ** 0.25, 1.8, 3.5)
 
@@ -175,29 +226,30 @@ class Ladder:
                 break
         for _ in range(3):
             if len(finer.feet.points) <= _MAX_POLES:
-                return finer if len(finer.feet.points) > 1.1 * count else None
+                # Around a narrow feature, a few new poles are progress.
+                return finer if len(finer.feet.points) > (1 if narrow else 1.1) * count else None
             growth **= 0.9 * math.log(_MAX_POLES / count) / math.log(len(finer.feet.points) / count)
             finer = placed(growth, reach)
         return None
 
-    def _sample(self, inner: list[Tensor], outer: list[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
-        """The inner points in the user's coordinates, f0 there, and g at the outer ones."""
+    def _sample(self, inner: list[Tensor], outer: list[Tensor]) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The inner and outer points in the user's coordinates, and f0 and g there."""
         inputs = self.inputs
         points, boundary = (self.geometry.box.physical(torch.cat(sets)) for sets in (inner, outer))
         f0, g = inputs.batched(
             inputs.sample("f0", inputs.f0, points, 0), inputs.sample("g", inputs.g, boundary, 0)
         )
-        return points, f0, g
+        return points, boundary, f0, g
 
     def _try(self, green: Green, level: int, earlier: Rung | None) -> Rung | None:
-        points, f0, g = self._sample([green.grid.nodes], [green.harmonics.points])
+        points, boundary, f0, g = self._sample([green.grid.nodes], [green.harmonics.points])
         w_g, alpha = green.extend(g), exact(self.problem.alpha, points)
         picard = Picard(green.for_uses(10 * len(f0)), alpha, -f0, green.on_nodes(w_g))
         tolerance = max(0.05 * self.target, 1e-13)
 
         def run(damping: float) -> Limit:
             """A start at an equilibrium seems converged at once, so the step must be seen to contract too."""
-            end = limit(replace(picard, damping=damping), tolerance)
+            end = limit(replace(picard, damping=damping), tolerance, eps=self.eps)
             if not end.converged.any():
                 return end
             factors = spectral_radius(picard.green, alpha, end.u, damping)
@@ -208,21 +260,60 @@ class Ladder:
         result = None
         if earlier is not None and earlier.limit.converged.all():
             start = alpha(earlier.green.on(earlier.field, green.grid)) + picard.forcing
-            result = limit(replace(picard, damping=earlier.limit.damping), tolerance, start)
+            result = limit(replace(picard, damping=earlier.limit.damping), tolerance, start, self.eps)
         if result is None or not result.converged.all():
             u = torch.cat([picard.w_g, picard.w_g + green(picard.forcing + alpha(picard.w_g))])
-            absorbs = bool((alpha(u + 1e-3 * u.abs().amax(dim=1, keepdim=True)) - alpha(u) < 0).any())
-            result = best_damping(run, tolerance, absorbs)
+            result = best_damping(run, tolerance, absorbs=bool((tangent(alpha, u) < 0).any()))
+            # Later rungs start from this one's solutions, and so stay on their branch.
+            outside = undefined(self.problem.alpha, points, boundary, result.u, g, _COARSEST_ERROR)
+            wanted = result.converged & ~outside
+            kept = leads_to(picard, self.inputs.guess(points), result.u, wanted)
+            self._refusal = (
+                OTHER_BRANCH if wanted.any() else UNDEFINED if result.converged.any() else _DIVERGES
+            )
+            result = replace(result, converged=kept)
         good = result.converged
         if not good.any():
             return None
-        source, w_g = result.source[good], w_g[good]
+        source, w_g, u = result.source[good], w_g[good], result.u[good]
         picard = replace(picard, forcing=picard.forcing[good], w_g=picard.w_g[good], damping=result.damping)
+        shares = varying_share(u, self.eps) if self.eps else torch.ones_like(u[:, 0])
         if level not in self._checkers:
-            volume = self._volume(level + 1, self._next_degree(green, source, result.u[good]))
+            volume = self._volume(level + 1, self._next_degree(green, source, u * shares[:, None]))
             self._checkers = {level: make_checker(self.geometry, volume)}
         checker = self._checkers[level]
-        points, f0, g = self._sample(checker.source_points(green), checker.boundary_points(green))
-        data = Samples(f0[good], g[good], lambda part: exact(self.problem.alpha, points[part]))
-        estimate = checker.estimate(green, picard, source, w_g, data)
-        return Rung(green, checker, picard, result, green.field(source).plus(w_g), estimate)
+        hidden = checker.unseen(green, self.inputs, self.geometry.box, result.u)
+        if hidden:
+            self._require_resolvable(green, checker, hidden, result, rms(u) * shares)
+            hidden = replace(hidden, source=hidden.source[good], boundary=hidden.boundary[good])
+        points, _, f0, g = self._sample(checker.source_points(green), checker.boundary_points(green))
+        data = Samples(f0[good], g[good], lambda part: exact(self.problem.alpha, points[part]), hidden)
+        estimate = checker.estimate(green, picard, source, w_g, picard.w_g + picard.green(source), data)
+        field = green.field(source).plus(w_g)
+        return Rung(green, checker, picard, result, field, estimate.over(shares), shares, hidden is not None)
+
+    def _require_resolvable(
+        self, green: Green, checker: Checker, hidden: Unseen, result: Limit, norms: Tensor
+    ) -> None:
+        """Refuse at once a feature that matters, and that not even the finest grid or boundary fit will see."""
+        geometry, box, good = self.geometry, self.geometry.box, result.converged
+        widest = (
+            seen_width(box, grid_shape(geometry, self.resolutions[-1])),
+            least_spacing(geometry) * self.problem.domain.size,
+        )
+        if not (never := checker.unseen(green, self.inputs, box, result.u, widest)):
+            return
+
+        def effect(features: Unseen) -> Tensor:
+            """Absorption, which the damping measures, screens a source."""
+            inside = SAFETY * result.damping * rms(checker.fine(green)(features.source[good]))
+            return torch.hypot(inside, features.boundary[good].sum(dim=1).sqrt())
+
+        # Those that will be seen may yet be most of u.
+        errors = (effect(never) / (norms + effect(hidden))).nan_to_num(0)
+        errors[~never.source[good].isfinite().all(dim=1)] = math.inf
+        if errors.max() > (self.eps or self.target):
+            feature = never.describe(int(torch.nonzero(good)[errors.argmax()]))
+            raise AccuracyError(
+                f"{feature}, which the operator's finest grid cannot resolve. Use the reference"
+            )

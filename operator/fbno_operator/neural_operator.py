@@ -10,22 +10,25 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from fbno_problem import InputError, Problem
+from fbno_problem import InputError, Problem, SolveError
+from fbno_problem.domain import show_point
 
 from .at_points import AtPoints
 from .box import Box
-from .checker import Checker, Samples
+from .checker import Checker, Estimate, Samples
 from .construction import bias_terms, picard_layers
+from .flow import leads_to, stable
 from .green import Green
 from .inputs import Function, Inputs, Parameters
 from .network import CNO
-from .picard import Picard, spectral_radius
-from .reaction import Pointwise, Reaction, exact, horner
+from .picard import Picard, spectral_radius, tangent
+from .reaction import Pointwise, Reaction, exact, horner, undefined
 from .sizes import ranks, sizes
-from .solutions import Solutions
+from .solutions import OTHER_BRANCH, UNDEFINED, Checked, Solutions
 from .stored import Stored
 
 _CHECKING_STEPS = 10  # about how often the error estimate and the contraction factor apply G
+_PEAK = 10  # the largest error at a point, over the mean one that the estimate gives
 _BATCH_ENTRIES = 3 * 10**6  # a family is solved in batches whose samples take this many numbers
 
 
@@ -107,6 +110,7 @@ class NeuralOperator(Stored):
             ("domain", own.domain.same_set(problem.domain)),
             ("gamma", own.gamma.tolist() == problem.gamma.tolist()),
             ("alpha", own.alpha is problem.alpha),
+            ("guess", own.guess is problem.guess),
         ):
             if not same:
                 raise InputError(f"the operator was built for another {name}; build one for this problem")
@@ -151,6 +155,15 @@ class NeuralOperator(Stored):
     def picard(self, f0: Tensor, w_g: Tensor, monomials: Sequence[Tensor] = (), uses: float = 0) -> Picard:
         """The network's step for these data. `uses` counts the sources that G will get, if more than theirs."""
         green, nodes = self.green, len(self.green.grid.nodes)
+        if len(
+            poles := self.derived(
+                "poles", lambda: green.harmonics.poles.inside(self.box, self.problem.domain)
+            )
+        ):
+            raise SolveError(
+                f"the operator has a pole inside its domain, at {show_point(poles[0], 3)}, so its answers do not "
+                "solve the equation; build it again"
+            )
         if monomials:
             constant, varying = (
                 monomials[0][:, :nodes],
@@ -163,7 +176,7 @@ class NeuralOperator(Stored):
 
     def solve_inputs(self, inputs: Inputs, check: bool, members: float = 0) -> Solutions:
         """One batch, of `members` members in all."""
-        green = self.green
+        green, nodes = self.green, len(self.green.grid.nodes)
         f0, g, *monomials = self.sample(inputs, check)
         w_g, members = green.extend(g[:, : len(green.harmonics.points)]), max(members, len(f0))
         picard = self.picard(f0, w_g, monomials, members * (self.steps + _CHECKING_STEPS * check))
@@ -171,15 +184,58 @@ class NeuralOperator(Stored):
         if not check:
             return Solutions(self, source, w_g)
 
+        with torch.no_grad():
+            estimate, data = self._estimate(inputs, [f0, g, *monomials], picard, source, w_g, members)
+            u, error = estimate.u, estimate.total + self.box.rounding
+            causes = [data.unseen.describe(i) if data.unseen else "" for i in range(len(u))]
+            equation = Picard(picard.green, data.alpha(slice(nodes)), -f0[:, :nodes], picard.w_g)
+            refused = torch.zeros_like(error, dtype=torch.bool)
+            if not monomials:
+                points = self._source_points(False), self._boundary_points(True)
+                slack = (_PEAK * error).clamp(max=1)
+                refused = (error <= 1) & undefined(self.problem.alpha, *points, u, g, slack)
+                causes = [UNDEFINED if no else cause for no, cause in zip(refused, causes, strict=True)]
+            if len(monomials) > 1 or (not monomials and "u" in self.problem.alpha.symbols):
+                wanted = (error <= 1) & ~refused
+                astray = wanted & ~leads_to(equation, inputs.guess(self._source_points(False)), u, wanted)
+                causes = [OTHER_BRANCH if no else cause for no, cause in zip(astray, causes, strict=True)]
+                refused |= astray
+        apply, alpha = equation.green, equation.alpha
+        checked = Checked(
+            error.masked_fill(refused, torch.inf),
+            causes,
+            contraction=partial(spectral_radius, apply, alpha, u),
+            stable=lambda: stable(apply, tangent(alpha, u)),
+            gradient_error=partial(self._gradient_error, inputs, source.detach(), w_g.detach(), members),
+        )
+        return Solutions(self, source, w_g, checked)
+
+    def _estimate(
+        self,
+        inputs: Inputs,
+        samples: list[Tensor],
+        picard: Picard,
+        source: Tensor,
+        w_g: Tensor,
+        members: float,
+    ) -> tuple[Estimate, Samples]:
+        f0, g, *monomials = samples
+
         def alpha(part: slice) -> Pointwise:
             if monomials:
                 return horner([a[:, part].detach() for a in monomials])
             return exact(self.problem.alpha, self._source_points(True)[part])
 
-        with torch.no_grad():
-            estimate = self.checker.estimate(green, picard, source, w_g, Samples(f0, g, alpha), members)
-        contraction = partial(spectral_radius, picard.green, alpha(slice(len(green.grid.nodes))), estimate.u)
-        return Solutions(self, source, w_g, estimate.total + self.box.rounding, contraction)
+        u = picard.w_g + picard.green(source)
+        data = Samples(f0, g, alpha, self.checker.unseen(self.green, inputs, self.box, u))
+        return self.checker.estimate(self.green, picard, source, w_g, u, data, members), data
+
+    def _gradient_error(self, inputs: Inputs, source: Tensor, w_g: Tensor, members: float) -> Tensor:
+        """It repeats the estimate, whose arrays are too large to keep for every call."""
+        samples = self.sample(inputs, check=True)
+        picard = self.picard(samples[0], w_g, samples[2:], members * _CHECKING_STEPS)
+        estimate = self._estimate(inputs, samples, picard, source, w_g, members)[0]
+        return self.checker.gradient_error(self.green, self.box, self.green.field(source).plus(w_g), estimate)
 
     def unroll(self, f0: Tensor, g: Tensor) -> Callable[[int], Solutions]:
         """For inputs from `sample`, the unchecked output of the network with any number of steps.

@@ -8,6 +8,8 @@ from itertools import islice
 import torch
 from torch import Tensor
 
+from fbno_problem.solutions import OFFSET_RATIO
+
 from .dense import Linear
 from .reaction import Pointwise
 
@@ -16,6 +18,7 @@ _PATIENCE = 25  # steps without a smaller increment, after which a member counts
 _SLOW = 0.6  # damping is tried only if plain Picard contracts more slowly than this
 _POWER_STEPS, _SETTLED = 6, 3e-3  # a radius that moves by this share has about three digits
 _DAMPING_RATIO, _LEAST_DAMPING = 0.8, 0.003
+_LEAST_AIM = 1e-12  # relative to u: what rounding leaves of a constant
 
 
 @dataclass(frozen=True)
@@ -55,24 +58,36 @@ class Limit:
     damping: float
 
 
-def limit(picard: Picard, tolerance: float, start: Tensor | None = None) -> Limit:
-    """Iterate until each member's remainder is below `tolerance`, relatively, or it has stopped shrinking."""
+def varying_share(u: Tensor, eps: float) -> Tensor:
+    """The share of eps to aim at for each member, so that an offset costs its variation no digits."""
+    share = OFFSET_RATIO * (u - u.mean(dim=1, keepdim=True)).norm(dim=1) / u.norm(dim=1)
+    shares: Tensor = share.nan_to_num(1).clamp(min(_LEAST_AIM / eps, 1), 1)
+    return shares
+
+
+def limit(picard: Picard, tolerance: float, start: Tensor | None = None, eps: float | None = None) -> Limit:
+    """Iterate until each member's remainder is below `tolerance`, relatively, or it has stopped shrinking.
+
+    With `eps`, go on to the `varying_share` of that, as far as rounding allows.
+    """
     count = len(picard.w_g)
     previous, before = picard.w_g, picard.w_g.new_full((count,), math.inf)
     least, stalled = before.clone(), torch.zeros(count, dtype=torch.long)
-    converged, last = torch.zeros(count, dtype=torch.bool), 1
+    converged, finished, last = torch.zeros(count, dtype=torch.bool), torch.zeros(count, dtype=torch.bool), 1
     start = torch.zeros_like(picard.forcing) if start is None else start
     for step, (u, source) in enumerate(picard.iterates(start)):  # noqa: B007
         if step:
             change = (u - previous).norm(dim=1)
             # With the ratio r of successive increments, the remainder is the geometric tail, change r / (1 - r).
             ratio = (change / before).nan_to_num(0).clamp(0.5, 0.999)
-            settled = (change * ratio / (1 - ratio) <= tolerance * u.norm(dim=1)) & u.norm(dim=1).isfinite()
+            remainder, allowed = change * ratio / (1 - ratio), tolerance * u.norm(dim=1)
+            converged |= (remainder <= allowed) & allowed.isfinite()
+            settled = converged & (remainder <= allowed * (1 if eps is None else varying_share(u, eps)))
             stalled = torch.where(change < least, 0, stalled + 1)
-            last = step if (settled & ~converged).any() else last
-            converged |= settled
+            last = step if (settled & ~finished).any() else last
+            finished |= settled
             least, before = torch.fmin(least, change), change
-            if step == MAX_STEPS or (converged | (stalled > _PATIENCE) | ~change.isfinite()).all():
+            if step == MAX_STEPS or (finished | (stalled > _PATIENCE) | ~change.isfinite()).all():
                 break
         previous = u
     return Limit(source, u, converged & source.isfinite().all(dim=1), last, picard.damping)
@@ -95,10 +110,26 @@ def best_damping(run: Callable[[float], Limit], tolerance: float, absorbs: bool)
     return best
 
 
+def nudge(u: Tensor) -> Tensor:
+    """A step for difference quotients in each member's u: small beside its variation, large beside its rounding."""
+    (low, high), root = u.aminmax(dim=1, keepdim=True), torch.finfo(u.dtype).eps ** (1 / 3)
+    step: Tensor = root * torch.maximum(high - low, root * high.abs()).clamp(min=1e-12)
+    return step
+
+
+def secant(alpha: Pointwise, u: Tensor, other: Tensor) -> Tensor:
+    """alpha's slope between two values. Zero where either is undefined."""
+    return ((alpha(other) - alpha(u)) / (other - u)).nan_to_num(0)
+
+
+def tangent(alpha: Pointwise, u: Tensor) -> Tensor:
+    step = nudge(u)
+    return secant(alpha, u - step, u + step)
+
+
 def spectral_radius(green: Linear, alpha: Pointwise, u: Tensor, damping: float = 1.0) -> Tensor:
     """Of the step's derivative at u, for each member, by power iteration on its square."""
-    nudge = torch.finfo(u.dtype).eps ** (1 / 3) * u.abs().amax(dim=1, keepdim=True).clamp(min=1e-12)
-    slope = ((alpha(u + nudge) - alpha(u - nudge)) / (2 * nudge)).nan_to_num(0)
+    slope = tangent(alpha, u)
 
     def step(e: Tensor) -> Tensor:
         return torch.lerp(e, green(slope * e), damping)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from fbno_problem import Expression, polynomial_in
 from fbno_problem.algebra import MAX_DEGREE
-from fbno_problem.expression import ZERO
+from fbno_problem.expression import ZERO, U, apply
 
 from .box import Box
 from .inputs import translate
@@ -21,6 +21,10 @@ Pointwise = Callable[[Tensor], Tensor]
 
 # An approximated alpha holds on the range of u that the samples visit, widened by this factor.
 _WIDENING = 1.3
+_NARROWEST = (
+    1e-6  # of a polynomial's scale over its centre, so that a constant u does not scale by its rounding
+)
+_ROUNDINGS_OF_G = 1e3  # by which a g such as 1 - x^2 - y^2 may miss zero on the boundary
 _ROUNDING = 1e-11  # an interpolated coefficient this much smaller than the largest is zero
 
 
@@ -78,13 +82,36 @@ def horner(coefficients: Sequence[Tensor | None]) -> Pointwise:
 
 def exact(alpha: Expression, points: Tensor) -> Pointwise:
     """alpha itself, at points in the user's coordinates."""
-    if (monomials := polynomial_in(alpha, "u")) is not None:
-        return horner([None if a is ZERO else translate(a, points, {}) for a in monomials])
-    return lambda u: translate(alpha, points, {"u": u})
+    # As it is written: the expansion of (u - 300)^3 in powers of u would cancel.
+    return lambda u: torch.broadcast_tensors(translate(alpha, points, {"u": u}), u)[0]
+
+
+def undefined(
+    alpha: Expression, points: Tensor, boundary: Tensor, u: Tensor, g: Tensor, error: Tensor | float
+) -> Tensor:
+    """Whether alpha takes the root of a negative number, for each member.
+
+    That is, for g at the boundary points beyond its rounding, or for u at the points beyond its relative `error`.
+    """
+    roots = (n for n in alpha.nodes if n.op == "sqrt" or (n.op == "pow" and not n.args[1].value.is_integer()))
+    failed, size = torch.zeros_like(u[:, 0], dtype=torch.bool), u.abs().amax(dim=1)
+    rounding = _ROUNDINGS_OF_G * torch.finfo(u.dtype).eps
+    for base in (root.args[0] for root in roots if "u" in root.args[0].symbols):
+        for where, values, slack in ((points, u, (error + rounding) * size), (boundary, g, rounding * size)):
+            trials = [translate(base, where, {"u": values + side * slack[:, None]}) for side in (-1, 0, 1)]
+            failed |= (torch.stack(trials) < 0).all(dim=0).any(dim=1)
+    return failed
+
+
+def _about(alpha: Expression, centre: float) -> list[Expression] | None:
+    """A polynomial's coefficients in powers of u - centre. The constants fold first, so an offset cancels exactly."""
+    moved = alpha.fold(lambda node, args: apply(node.op, *args) if args else {U: U + centre}.get(node, node))
+    return polynomial_in(moved, "u")
 
 
 def _coefficients(alpha: Expression, points: Tensor, centre: float, radius: float, degree: int) -> Tensor:
-    if (monomials := polynomial_in(alpha, "u")) is not None and not centre:
+    # An operator may hold fewer powers than alpha has, and then interpolates it.
+    if (monomials := _about(alpha, centre)) is not None and (not centre or degree + 1 == len(monomials)):
         return torch.stack(
             [translate(a, points, {}).expand(len(points)) * radius**h for h, a in enumerate(monomials)]
         )
@@ -116,8 +143,9 @@ def make_reaction(
     else:
         centre, radius, coefficients = _approximate(alpha, points, low, high, tolerance)
         sizes = coefficients.abs().amax(dim=1)
+        noise = _ROUNDING * sizes.max() if polynomial_in(alpha, "u") is None else 0
         terms, uniform = (
-            torch.nonzero(sizes > _ROUNDING * sizes.max())[:, 0].tolist(),
+            torch.nonzero(sizes > noise)[:, 0].tolist(),
             [alpha.symbols == {"u"}] * len(sizes),
         )
     return Reaction(
@@ -136,10 +164,14 @@ def _approximate(
     alpha: Expression, points: Tensor, low: float, high: float, tolerance: float
 ) -> tuple[float, float, Tensor]:
     centre, half = (low + high) / 2, max((high - low) / 2, 1e-3 * abs(high)) or 1e-3
+    if (monomials := _about(alpha, centre)) is not None:
+        radius = max(_WIDENING * (high - low) / 2, _NARROWEST * abs(centre)) or 1.0
+        return centre, radius, _coefficients(alpha, points, centre, radius, len(monomials) - 1)
     t = torch.linspace(-1, 1, 4 * MAX_DEGREE, dtype=points.dtype)[:, None]
     best = (float("inf"), half, points.new_zeros(1, len(points)))
     # The wider range serves more inputs, but alpha may be singular just outside the narrow one.
-    for radius in (_WIDENING * half, half):
+    # Beside a large offset, the range that suits a constant u is far too wide.
+    for radius in dict.fromkeys((_WIDENING * half, half, _WIDENING * (high - low) / 2 or half)):
         truth = translate(alpha, points, {"u": centre + radius * t})
         for degree in range(1, MAX_DEGREE + 1):
             coefficients = _coefficients(alpha, points, centre, radius, degree)

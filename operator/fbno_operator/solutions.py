@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property, partial
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
@@ -17,42 +18,59 @@ from fbno_problem import AccuracyError, Array, InputError, SolveError
 
 from .dense import repaid
 from .green import Field
+from .stored import array
 from .tensor_basis import Derivative
 
 if TYPE_CHECKING:
     from .neural_operator import NeuralOperator
 
 _POINTS_AT_ONCE = 2048
+UNDEFINED = "alpha takes the root of a negative number, for g or for the u that the data give"
+OTHER_BRANCH = (
+    "Picard's iteration ends at a solution that the heat flow is not seen to reach, from `guess` or else from "
+    "the solution without alpha. The reference follows that flow"
+)
+
+
+@dataclass(frozen=True)
+class Checked:
+    """What checking found, for each member. The functions cost more, and are called when they are wanted."""
+
+    error: Tensor
+    causes: list[str]
+    """What may be to blame if the error is too large, or an empty string."""
+    contraction: Callable[[], Tensor]
+    stable: Callable[[], Tensor]
+    gradient_error: Callable[[], Tensor]
+
+    @classmethod
+    def join(cls, parts: Sequence[Checked]) -> Checked:
+        def joined(name: str) -> Callable[[], Tensor]:
+            return lambda: torch.cat([getattr(part, name)() for part in parts])
+
+        error, causes = torch.cat([p.error for p in parts]), [cause for p in parts for cause in p.causes]
+        return cls(error, causes, *map(joined, ("contraction", "stable", "gradient_error")))
 
 
 class Solutions:
     """Call it for tensors with autograd, or use `evaluate` for arrays."""
 
     def __init__(
-        self,
-        operator: NeuralOperator,
-        source: Tensor,
-        w_g: Tensor,
-        estimate: Tensor | None = None,
-        contraction: Callable[[], Tensor] | None = None,
+        self, operator: NeuralOperator, source: Tensor, w_g: Tensor, checked: Checked | None = None
     ) -> None:
-        """u = w_g + G source, for values at the nodes and strengths of the poles. Unchecked without the rest."""
+        """u = w_g + G source, for values at the nodes and strengths of the poles."""
         self.operator, self.source, self.w_g = operator, source, w_g
         unknown = source.new_full((len(source),), torch.nan)
-        self._estimate = unknown if estimate is None else estimate
-        self._contraction = contraction or (lambda: unknown)
+        self._checked = checked or Checked(
+            unknown, [""] * len(source), unknown.clone, unknown.isfinite, unknown.clone
+        )
 
     @classmethod
     def join(cls, batches: Sequence[Solutions]) -> Solutions:
         if not batches:
             raise InputError("no members were given")
-        source, w_g, estimate = (
-            torch.cat([getattr(batch, name) for batch in batches]) for name in ("source", "w_g", "_estimate")
-        )
-        measures = [batch._contraction for batch in batches]
-        return cls(
-            batches[0].operator, source, w_g, estimate, lambda: torch.cat([each() for each in measures])
-        )
+        source, w_g = (torch.cat([getattr(batch, name) for batch in batches]) for name in ("source", "w_g"))
+        return cls(batches[0].operator, source, w_g, Checked.join([batch._checked for batch in batches]))
 
     @cached_property
     def field(self) -> Field:
@@ -61,12 +79,31 @@ class Solutions:
             return self.operator.green.field(self.source).plus(self.w_g)
 
     def __len__(self) -> int:
-        return len(self._estimate)
+        return len(self.source)
 
     @property
     def error_estimate(self) -> Array:
         """Of the relative L2 error. Infinite where Picard diverges, and NaN if checking was off."""
-        return _array(self._estimate)
+        return array(self._checked.error)
+
+    @cached_property
+    def grad_error_estimate(self) -> Array:
+        """Of the gradient's relative L2 error, likewise."""
+        with torch.no_grad():
+            return np.where(self.lost, np.inf, array(self._checked.gradient_error()))
+
+    @cached_property
+    def stable(self) -> NDArray[np.bool_]:
+        """Whether the least eigenvalue of the linearised equation is positive. False if lost or unchecked."""
+        with torch.no_grad():
+            return np.asarray(self._checked.stable().cpu().numpy() & ~self.lost)
+
+    @property
+    def cause(self) -> str:
+        """Why the first member that misses eps for a known reason does so, or an empty string."""
+        return next(
+            (cause for cause, ok in zip(self._checked.causes, self.ok, strict=True) if cause and not ok), ""
+        )
 
     @property
     def ok(self) -> NDArray[np.bool_]:
@@ -86,7 +123,7 @@ class Solutions:
     def contraction(self) -> Array:
         """The spectral radius of the plain Picard step. Above 1, it is damping that makes the steps converge."""
         with torch.no_grad():
-            return _array(self._contraction())
+            return array(self._checked.contraction())
 
     @property
     def details(self) -> dict[str, Any]:
@@ -104,6 +141,13 @@ class Solutions:
             which = "these inputs"
         else:
             which = f"{len(failed)} of {len(self)} inputs (rows {failed[:8].tolist()})"
+        if (cause := self.cause) in (UNDEFINED, OTHER_BRANCH):
+            raise SolveError(f"the operator has no answer for {which}: {cause}")
+        if cause:
+            raise AccuracyError(
+                f"the operator misses eps = {eps:g} for {which}: {cause}, which it does not resolve. Build it "
+                "from data like these, or use the reference"
+            )
         if self.lost.any():
             raise SolveError(
                 f"the operator has no answer for {which}: they are not finite, far from what it was built for, "
@@ -160,8 +204,4 @@ class Solutions:
 
     def evaluate(self, points: ArrayLike, order: int = 0) -> Array:
         with torch.no_grad():
-            return _array(self(points, order))
-
-
-def _array(values: Tensor) -> Array:
-    return values.detach().cpu().double().numpy()
+            return array(self(points, order))

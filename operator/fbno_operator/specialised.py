@@ -4,11 +4,11 @@ A family's sources lie near a space of small dimension. The network's own iterat
 members give a basis of it, and its values at as many well-chosen nodes fix a source. So every step runs on
 those nodes alone. Each member's misfit at some further nodes, its last increment, its size and how far it
 cancels are compared with those of held-out members. A member that stands out, or lies outside the family's
-ranges, goes through the whole operator instead.
+ranges, or has a narrow feature, goes through the whole operator instead.
 """
 
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache
 from itertools import islice
 
@@ -20,10 +20,12 @@ from torch import Tensor
 
 from fbno_problem import Array, InputError, Problem, Progress
 
+from .flow import leads_to
 from .green import Field
 from .inputs import Inputs
 from .neural_operator import NeuralOperator
 from .picard import Picard
+from .reaction import exact
 from .stored import Stored
 
 _SHARE = 0.15  # of eps, by which this form may differ from the network on held-out members
@@ -51,7 +53,7 @@ class Interpolation(Stored):
 
 
 class Specialised(Stored):
-    """`specialise` makes one. Call it with rows of `problem.parameters(members)`."""
+    """`specialise` makes one. Call it with the parameters by name, or with `problem.parameters(members)`."""
 
     operator: NeuralOperator
     outputs: Tensor
@@ -62,10 +64,16 @@ class Specialised(Stored):
     limits: Tensor | None
 
     @torch.no_grad()
-    def forward(self, parameters: ArrayLike) -> Tensor:
+    def forward(self, parameters: object = None, /, **named: object) -> Tensor:
         """u with the shape (members, points). Raises as the operator does for a member that it cannot solve."""
         problem = self.operator.problem
-        values = _rows(parameters, problem.parameter_names)
+        if parameters is None and "parameters" not in problem.parameter_names:
+            parameters = named.pop("parameters", None)
+        if named and parameters is not None:
+            raise InputError("give the parameters either as keywords or as one table, and not both")
+        given = {name: _plain(column) for name, column in named.items()} if named else _plain(parameters)
+        rows = np.asarray(problem.rows(given))
+        values = torch.from_numpy(rows)
         u = self.outputs.new_empty(len(values), len(self.outputs))
         usual = torch.zeros(len(values), dtype=torch.bool, device=u.device)
         if self.limits is not None:
@@ -74,8 +82,9 @@ class Specialised(Stored):
                 u[batch], indicators = self.reduced(values[batch])
                 usual[batch] = (indicators <= self.limits).all(dim=1)
         if problem.family and problem.family.parameters:
-            rows = values.numpy()
             usual &= torch.from_numpy((problem.admissible(rows) == rows).all(axis=1)).to(usual)
+        if usual.any():
+            usual[_with_narrow_data(problem, rows)] = False
         if len(others := torch.nonzero(~usual)[:, 0]):
             whole = self.operator.at(self.outputs, len(others))
             for some in others.split(_BATCH):
@@ -106,16 +115,15 @@ class Specialised(Stored):
         return u, torch.stack([*(size / scale for size in sizes), scale], dim=1)
 
 
-def _rows(parameters: ArrayLike, names: Sequence[str]) -> Tensor:
-    rule = f"each row needs a number for each of the parameters {', '.join(names)}"
-    given = parameters.detach().cpu() if isinstance(parameters, Tensor) else parameters
-    try:
-        rows = np.atleast_2d(np.asarray(given, dtype=float))
-    except (TypeError, ValueError):
-        raise InputError(rule) from None
-    if rows.shape[1:] != (len(names),):
-        raise InputError(f"{rule}, but the shape is {rows.shape}")
-    return torch.from_numpy(rows.copy())
+def _plain(values: object) -> object:
+    return values.numpy(force=True) if isinstance(values, Tensor) else values
+
+
+def _with_narrow_data(problem: Problem, rows: Array) -> list[int]:
+    """The rows whose f0 or g has a narrow feature, which a few chosen nodes could miss."""
+    inputs = Inputs.of_rows(problem, rows)
+    found = [inputs.data_features(len(rows), on_boundary).members for on_boundary in (False, True)]
+    return list(np.union1d(*found))
 
 
 def specialise(operator: NeuralOperator, points: ArrayLike, progress: Progress | None = None) -> Specialised:
@@ -130,7 +138,7 @@ def specialise(operator: NeuralOperator, points: ArrayLike, progress: Progress |
     family = problem.family.model_copy(
         update={"seed": problem.family.seed + 1, "size": _HELD_OUT + _DRAWS[-1]}
     )
-    rows = problem.replace(family=family).parameters(range(family.size))
+    rows = np.asarray(problem.replace(family=family).parameters(range(family.size)))
     with torch.no_grad():
         if problem.family.parameters:  # random fields are linear in their parameters, and hold no surprise
             unusual = _unusual(operator, rows[:_BATCH])
@@ -139,12 +147,29 @@ def specialise(operator: NeuralOperator, points: ArrayLike, progress: Progress |
         drawn = problem.with_members(rows)
         if not operator.solve_members(drawn, range(_FULLY_CHECKED)).ok.all():
             return plain
+        if not _one_branch(operator, Inputs.of_members(drawn, range(_HELD_OUT))):
+            return plain
         for draws in _DRAWS:
             if progress:
                 progress(f"operator: seeking a small basis for the family in {draws} members")
             if (found := _search(plain, drawn, draws)) is not None:
                 return found
     return plain
+
+
+def _one_branch(operator: NeuralOperator, inputs: Inputs) -> bool:
+    """Whether these members need no time steps to show that the heat flow ends at the network's answers.
+
+    Where the flow could turn either way, each member must be checked.
+    """
+    f0, g = operator.sample(inputs)
+    picard, points = (
+        operator.picard(f0, operator.green.extend(g)),
+        operator.box.physical(operator.green.grid.nodes),
+    )
+    u = picard.w_g + picard.green(picard.source(operator.steps))
+    equation = Picard(picard.green, exact(operator.problem.alpha, points), -f0, picard.w_g)
+    return bool(leads_to(equation, inputs.guess(points), u, u.isfinite().all(dim=1), follow=False).all())
 
 
 def _unusual(operator: NeuralOperator, typical: Array) -> Array:
@@ -158,7 +183,7 @@ def _unusual(operator: NeuralOperator, typical: Array) -> Array:
         )
 
     span = torch.linalg.qr(data(typical).T)[0]
-    rows = problem.parameters(range(min(problem.size, _SCANNED)))
+    rows = np.asarray(problem.parameters(range(min(problem.size, _SCANNED))))
     blocks = (data(rows[start : start + _BATCH]) for start in range(0, len(rows), _BATCH))
     distances = torch.cat([(block - block @ span @ span.T).norm(dim=1) for block in blocks])
     return np.take(rows, distances.argsort(descending=True)[:_UNUSUAL].cpu().numpy(), axis=0)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
@@ -17,6 +18,9 @@ from fbno_problem import InputError, Problem, Solid, write_whole
 from .neural_operator import NeuralOperator
 from .stored import Stored
 
+# A safetensors file starts with the length of its JSON header, which the library limits.
+_LENGTH_BYTES, _MAX_HEADER_BYTES = 8, 10**8
+
 
 class Format(NamedTuple):
     """A kind of safetensors file, whose JSON layout and tensors are under one checksum."""
@@ -26,8 +30,24 @@ class Format(NamedTuple):
     noun: str
     remedy: str
 
+    def require_replaceable(self, file: str | PathLike[str]) -> None:
+        """Raise InputError if writing there would destroy anything but a file of this format, even a damaged one."""
+        try:
+            if not Path(file).is_file():
+                return
+            with Path(file).open("rb") as opened:
+                length = opened.read(_LENGTH_BYTES)
+                header = opened.read(min(int.from_bytes(length, "little"), _MAX_HEADER_BYTES))
+        except OSError as error:
+            raise InputError(f"{file}: exists and cannot be read: {error.strerror}") from None
+        if length and not re.match(rb'\{.*"format": ?"%b"' % self.name.encode(), header, re.DOTALL):
+            raise InputError(
+                f"{file}: exists and is not {self.noun}, so it is left as it is; name another file, or delete it"
+            )
+
     def write(self, file: str | PathLike[str], layout: Any, tensors: dict[str, Tensor]) -> None:
         """Write the file whole, or leave what was there."""
+        self.require_replaceable(file)
         text = json.dumps(layout)
         metadata = {
             "format": self.name,
@@ -115,5 +135,5 @@ def restore(entry: Any, tensors: Mapping[str, Tensor]) -> Any:
                 tables["domain"] = Solid.from_arrays(
                     {key: restore(a, tensors).numpy() for key, a in solid.items()}
                 )
-            return Problem(**tables)
+            return Problem.from_tables(tables)
     return entry

@@ -7,7 +7,7 @@ from typing import Any, Self, TypeVar
 import torch
 from torch import Tensor, nn
 
-from fbno_problem import Problem
+from fbno_problem import Array, Problem
 
 T = TypeVar("T")
 
@@ -40,6 +40,10 @@ class Stored(nn.Module):
         result: T = self._derived[key]
         return result
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickles and copies leave out what is derived, which is large and holds closures."""
+        return {**super().__getstate__(), "_derived": {}}  # type: ignore[no-untyped-call]
+
     def get_extra_state(self) -> Tensor:
         """The fields that are not tensors, as the bytes of JSON, so that a state_dict holds them too."""
         fields = {name: getattr(self, name) for name in self.field_names}
@@ -62,6 +66,10 @@ class Stored(nn.Module):
         super()._load_from_state_dict(*args, **kwargs)
 
 
-def tensor(array: Any) -> Tensor:
+def array(values: Tensor) -> Array:
+    return values.detach().cpu().double().numpy()
+
+
+def tensor(values: Any) -> Tensor:
     """Construction is in double precision on the CPU, whatever torch's defaults are."""
-    return torch.as_tensor(array, dtype=torch.float64, device="cpu")
+    return torch.as_tensor(values, dtype=torch.float64, device="cpu")

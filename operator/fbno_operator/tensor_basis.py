@@ -100,13 +100,13 @@ class TensorBasis(Stored):
         rows = max(BLOCK // 2 // max(outer.numel(), 1), 1)
         return lambda coefficients: torch.cat([contract(block) for block in coefficients.split(rows)])
 
-    def _tables(self, grid: Grid) -> list[Tensor]:
-        key = ("tables", *grid.shape)
-        return self.derived(key, lambda: [self.table(i, grid.ticks(i)) for i in range(len(self.shape))])
+    def _tables(self, grid: Grid, derivative: Derivative = ()) -> list[Tensor]:
+        key, axes = ("tables", derivative, *grid.shape), range(len(self.shape))
+        return self.derived(key, lambda: [self.table(i, grid.ticks(i), derivative.count(i)) for i in axes])
 
-    def on_grid(self, coefficients: Tensor, grid: Grid) -> Tensor:
+    def on_grid(self, coefficients: Tensor, grid: Grid, derivative: Derivative = ()) -> Tensor:
         """The same sums at a grid's inner nodes, one axis at a time."""
-        tables = self._tables(grid)
+        tables = self._tables(grid, derivative)
         blocks = self.filled(coefficients).split(max(BLOCK // math.prod(grid.shape), 1))
         return torch.cat([along_last_axes(block, tables).index_select(0, grid.index).T for block in blocks])
 

@@ -96,11 +96,11 @@ def test_gradients_reach_the_points_and_no_points_give_no_values(operator, membe
 def test_the_specialised_form_takes_any_rows_and_names_a_bad_one(operator, tmp_path):
     fast, rows = fbno_operator.specialise(operator, POINTS), FAMILY.parameters(range(20))
     assert relative(fast(rows[::-1]).numpy(), exact(rows[::-1])) < 1e-6
-    rows[5, 0], rows[17] = 1.01, np.nan
+    rows["a"][5], rows["k"][17] = 1.01, 40
     with pytest.raises(SolveError, match=r"rows \[17\]"):
         fast(rows)
-    for bad in ([[1, 2], [1]], {"a": 1}, "a", None, [[1, 2, 3]]):
-        with pytest.raises(InputError, match="each of the parameters a, k"):
+    for bad in ([[1, 2], [1]], {"a": 1}, "a", None, [[1, 2, 3]], [[1, np.nan]], [[1, 1j]]):
+        with pytest.raises(InputError, match="parameter"):
             fast(bad)
     with pytest.raises(InputError, match="cannot be saved"):
         fbno_operator.save_operator(fast, tmp_path / "fast.safetensors")
