@@ -14,16 +14,16 @@ dependencies:
   - mpich
   - python-gmsh>=4.13
   # The operator. OpenBLAS, because MKL runs its slow kernels on AMD processors.
-  - pytorch-cpu>=2.5
+  - pytorch-cpu>=2.5.1
   - libblas=*=*openblas
   - safetensors>=0.4
   # Both, the reports and the command
   - numpy>=2
   - scipy>=1.15
-  - h5py>=3.10
-  - matplotlib-base>=3.8
+  - h5py>=3.11
+  - matplotlib-base>=3.8.4
   - pydantic>=2.7
-  - typer>=0.12
+  - typer>=0.17.5
   - jinja2>=3.1
   - threadpoolctl>=3
   # Tests and checks

@@ -66,7 +66,7 @@ class Sizes:
 
 
 def _grown(centres: Floats, values: Floats, point: ArrayLike) -> Floats:
-    offsets = centres - point
+    offsets = centres - np.asarray(point)
     return np.asarray(values + GRADING * np.sqrt(np.einsum("...i,...i->...", offsets, offsets)))
 
 
