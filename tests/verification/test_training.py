@@ -167,6 +167,19 @@ def test_a_trained_operator_refuses_another_equation(folder, family, tuned):
         score(load_trained(folder / "tuned.safetensors"), family.replace(alpha="u^2"))
 
 
+@pytest.mark.parametrize(
+    ("f0", "g", "parameters"),
+    [
+        (lambda x: 1j * x[:, 0], 0, None),
+        (0, lambda x: np.full(len(x), 1j), None),
+        ("a", 0, {"a": np.array([1j])}),
+    ],
+)
+def test_a_trained_operator_refuses_complex_data(tuned, f0, g, parameters):
+    with pytest.raises(InputError, match="complex"):
+        tuned.operator(f0, g, [[0, 0]], parameters=parameters)
+
+
 def test_a_ruinous_learning_rate_leaves_the_starting_weights(folder, family):
     summary = train(family, data=folder / "family.h5", rank=4, steps=2, learning_rate=0.1).summary
     assert (summary["kept_step"], summary["held_out_error"]) == (0, summary["initial_held_out_error"])
