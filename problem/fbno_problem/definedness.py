@@ -31,13 +31,13 @@ def _guards(expression: Expression) -> Iterator[tuple[Expression, str, str]]:
         elif node.op == "log":
             yield node.args[0], "nonnegative", "log has a negative argument"
             yield node.args[0], "nonzero", "log has the argument zero"
-        elif _is_root(node):
+        elif is_root(node):
             yield node.args[0], "nonnegative", "a negative number has a root or a fractional power"
         if node.op == "pow" and node.args[1].value < 0:
             yield node.args[0], "nonzero", "zero has a negative power"
 
 
-def _is_root(node: Expression) -> bool:
+def is_root(node: Expression) -> bool:
     fractional = node.op == "pow" and (node.args[1].op != "number" or not node.args[1].value.is_integer())
     return node.op == "sqrt" or fractional
 
@@ -66,7 +66,7 @@ def require_defined(
 
 
 def _clamp(node: Expression, args: list[Expression]) -> Expression:
-    if _is_root(node) and "u" not in args[0].symbols:
+    if is_root(node) and "u" not in args[0].symbols:
         args[0] = apply("max", args[0], 0)
     return apply(node.op, *args) if args else node
 

@@ -29,6 +29,8 @@ _FIRST_LEVEL = {2: 6, 3: 5, 4: 3, 5: 3}
 _LAST_LEVEL = 30  # a billionth of the domain
 # A box hides something if its enclosure passes its samples by this share of the subexpression's range.
 _HIDDEN = 1 / 8
+# A box that the boundary cuts has fewer samples, and its enclosure holds more: it must pass them by more.
+_CUT = 4
 _ROUNDING = 1e-10
 # The samples are the corners of the box, enlarged by these factors. One set alone may hit a peak by luck.
 _ENLARGEMENTS = (1.25, 1.7)
@@ -52,9 +54,11 @@ class Features:
     """Whose feature it is, as a row of the parameter values that were given."""
     centres: Array
     widths: Array
-    """From a third of the width at half height to one and a half times it."""
+    """From a third of the width at half height to twice it."""
     masses: Array
     """A generous estimate of the integral that is lost with it: over the domain, or over the boundary."""
+    extents: Array
+    """The volume, or area, of all that member's features of the same subexpression, such as a whole ridge."""
 
     def __len__(self) -> int:
         return len(self.members)
@@ -64,7 +68,7 @@ class Features:
 
     @staticmethod
     def join(parts: Sequence["Features"], dimension: int) -> "Features":
-        none = Features(np.zeros(0, dtype=np.int64), np.zeros((0, dimension)), np.zeros(0), np.zeros(0))
+        none = Features(np.zeros(0, dtype=np.int64), np.zeros((0, dimension)), *np.zeros((3, 0)))
         return Features(*map(np.concatenate, zip(*(vars(p).values() for p in (none, *parts)), strict=True)))
 
 
@@ -212,7 +216,9 @@ class _Search:
         self.least, self.greatest = np.full(count, np.inf), np.full(count, -np.inf)
         """Of each member's values so far."""
         everyone, inner = np.arange(count), domain.interior(_RANGE_SAMPLES)[None]
-        self.sample(everyone, domain.boundary(_RANGE_SAMPLES).points[None] if on_boundary else inner)
+        self.sample(everyone, domain.boundary(_RANGE_SAMPLES).points[None])
+        if not on_boundary:
+            self.sample(everyone, inner)
         self.least_range = np.zeros(count)
         if on_boundary:  # g may be constant there, while its enclosures also hold what it does nearby
             gaps = np.abs(self.evaluate(everyone, inner) - self.least[:, None])
@@ -269,7 +275,8 @@ class _Search:
         excess = np.max([np.maximum(high - hull.high, hull.low - low) for hull in hulls], axis=0)
         split, threshold = steep.copy(), self.threshold(members)
         steep[split] = ~(high - low <= threshold)
-        split[split] = ~(excess <= threshold) & ~(high - low <= threshold)
+        cut = self.on_boundary | (self.domain.distance(centres[:, 0]) < side * centres.shape[2] ** 0.5)
+        split[split] = ~(excess <= threshold * np.where(cut, _CUT, 1)) & ~(high - low <= threshold)
         return steep, split
 
     @np.errstate(invalid="ignore", over="ignore")
@@ -295,7 +302,9 @@ class _Search:
                 boxes, shares = _thinned(boxes, shares)
             if not len(boxes):
                 break
-        return _Found(Features.join(parts, d), any_steep)
+        found = Features.join(parts, d)
+        extents = np.bincount(found.members, found.extents, count)[found.members]
+        return _Found(replace(found, extents=extents), any_steep)
 
     def merged(self, boxes: Indices, shares: Array, side: float) -> Features:
         """One feature for the last hiding boxes in each cube."""
@@ -306,8 +315,10 @@ class _Search:
         )
         sums = np.zeros((len(first), d))
         np.add.at(sums, group.ravel(), self.centres(boxes[:, 1:], side))
-        extents = shares[first] * (_SKIRTS * width) ** (d - self.on_boundary)
-        return Features(boxes[first, 0], sums / counts[:, None], np.full(len(first), width / 2), extents)
+        covered, own = (
+            shares[first] * side ** (d - self.on_boundary) for side in (_SKIRTS * width, width / 2)
+        )
+        return Features(boxes[first, 0], sums / counts[:, None], np.full(len(first), width / 2), covered, own)
 
 
 def _near(boxes: Indices, children: Indices) -> NDArray[np.bool_]:

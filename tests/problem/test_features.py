@@ -46,7 +46,7 @@ def test_a_peak_is_found_whatever_its_height_and_background(exponent, a, domain,
     squared = f"(x - {a})^2 + y^2" + " + (z - 0.25)^2" * (d == 3)
     found = features(f"5*cos(3*x) + {height}*exp(-({squared})/{width}^2)", domain)
     assert np.linalg.norm(found.centres - [a, 0, 0.25][:d], axis=1).max() < 2 * width
-    assert 1 / 3 < found.widths.min() / (2 * np.log(2) ** 0.5 * width) < 1.5
+    assert 1 / 3 < found.widths.min() / (2 * np.log(2) ** 0.5 * width) < 2
     assert found.masses.sum() > 0.5 * height * (np.pi**0.5 * width) ** d
 
 
