@@ -2,6 +2,7 @@
 
 from .accuracy.adapt import Choice, adapt
 from .accuracy.ladder import Assessment, Ladder
+from .accuracy.unseen import mesh_groups
 from .discretisation import Discretisation, Result, candidates
 from .main import solve, why_unsolved
 from .mesh.curved import CurvedMesh
@@ -23,6 +24,7 @@ __all__ = [
     "Solutions",
     "adapt",
     "candidates",
+    "mesh_groups",
     "require_symmetry",
     "solve",
     "why_unsolved",

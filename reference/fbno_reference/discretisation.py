@@ -1,7 +1,7 @@
 """One mesh and one degree, factored once: from parameters to coefficients, without an error estimate."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from heapq import heappop, heappush
 from typing import Self
@@ -18,9 +18,11 @@ from .mesh.curving import StraightMesh
 from .mesh.generate import Sizes, generate
 from .mesh.models import model_of
 from .mesh.probe import Locator, Probe
+from .solver.branch import Route, choose_branch, polish, surely_attracts
 from .solver.linear import Method
-from .solver.newton import continuation
-from .solver.picard import Guess, picard
+from .solver.linearised import Linearised
+from .solver.newton import Newton, Root
+from .solver.picard import picard
 from .solver.system import System
 from .symmetry import require_symmetry
 
@@ -34,24 +36,36 @@ FIRST_CANDIDATE, CANDIDATE_STEP = 1.3, 0.92
 
 @dataclass(frozen=True)
 class Result:
-    """Each array has a row for each member. The coefficients of an unsolved one are NaN."""
+    """Each array has a row for each member."""
 
-    coefficients: Floats
+    last: Floats
+    """The solution's coefficients or, where there is none, those at the end of the branch from zero data."""
     remainder: Floats
     history: Floats
     newton_steps: Integers
+    """With the steps of the heat flow."""
     reached: Floats
     """The share of the data up to which a solution was found: 1 if solved, NaN for undefined data."""
     rate: Floats
-    """By which Picard's last steps shrank. NaN if they did not converge."""
+    """By which Picard's last steps shrank. NaN if they did not give the solution."""
+    stable: Flags
+    route: Integers
 
     @property
     def solved(self) -> Flags:
         return np.asarray(self.reached == 1)
 
+    @cached_property
+    def coefficients(self) -> Floats:
+        """NaN for a member that is not solved."""
+        return self.last if self.solved.all() else np.where(self.solved[:, None], self.last, np.nan)
+
     @property
     def picard_steps(self) -> Integers:
         return np.asarray((~np.isnan(self.history)).sum(axis=1))
+
+    def __getitem__(self, members: slice) -> "Result":
+        return Result(*(getattr(self, field.name)[members] for field in fields(self)))
 
 
 class Discretisation:
@@ -67,26 +81,71 @@ class Discretisation:
         self.problem, self.mesh = problem, mesh
         self.system = System(problem, mesh, comm, linear_solver)
 
-    def solve(self, parameters: Floats, tolerance: float, guess: Guess | None = None) -> Result:
-        """Solve for each row of parameters, to a relative tolerance on the iteration."""
+    def solve(
+        self, parameters: Floats, tolerance: float, below: Result | None = None, careful: bool = False
+    ) -> Result:
+        """Solve for each row of parameters, to a relative tolerance on the iteration.
+
+        `below` is a lower degree's result on these nodes, whose branches are then kept. Only if `careful`
+        is a flow that passed a saddle there followed again.
+        """
         groups = (slice(k, k + BLOCK) for k in range(0, len(parameters), BLOCK))
-        blocks = [vars(self._solve(parameters[rows], tolerance, guess and guess[rows])) for rows in groups]
+        blocks = [
+            vars(self._solve(parameters[rows], tolerance, below and below[rows], careful)) for rows in groups
+        ]
         return Result(**{name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]})
 
-    def _solve(self, parameters: Floats, tolerance: float, guess: Guess | None) -> Result:
-        linear_part = self.system.linear_part(parameters)
-        iterates = picard(self.system, linear_part, tolerance, guess)
-        u, remainder = iterates.u, iterates.remainder
-        reached = np.where(iterates.converged, 1.0, np.nan)
-        newton_steps = np.zeros(len(u), dtype=np.int64)
-        for k in np.flatnonzero(~iterates.converged):
-            if np.isfinite(linear_part[k]).all():
-                branch = continuation(self.system, linear_part[k], tolerance)
-                u[k], remainder[k] = branch.u, branch.remainder
-                reached[k], newton_steps[k] = branch.reached, branch.steps
-        u[reached != 1] = np.nan
-        rate = np.where(iterates.converged, iterates.rate, np.nan)
-        return Result(u, remainder, iterates.history, newton_steps, reached, rate)
+    @np.errstate(all="ignore")
+    def _solve(self, parameters: Floats, tolerance: float, below: Result | None, careful: bool) -> Result:
+        system, count = self.system, len(parameters)
+        linear_part, guess = system.linear_part(parameters), system.guess(parameters)
+        start = first = linear_part if guess is None else guess
+        rates, settled = np.zeros(count), np.zeros(count, dtype=bool)
+        if below is not None:
+            rates, settled = np.nan_to_num(below.rate), ~np.isnan(below.rate)
+            first = np.where(settled[:, None], below.last, start)
+        found = picard(system, linear_part, tolerance, first, rates)
+        settled &= found.converged
+        if (open_ := found.converged & ~settled).any():
+            settled[open_] = surely_attracts(system, start[open_], found.u[open_])
+        result = Result(
+            last=found.u,
+            remainder=found.remainder,
+            history=found.history,
+            newton_steps=np.zeros(count, dtype=np.int64),
+            reached=np.where(settled, 1.0, np.nan),
+            rate=np.where(settled, found.rate, np.nan),
+            stable=settled.copy(),
+            route=np.full(count, Route.PICARD),
+        )
+        for k in np.flatnonzero(~settled & np.isfinite(linear_part).all(axis=1)):
+            with Linearised(system) as linearised:
+                newton, branch = Newton(linearised, linear_part[[k]]), None
+                if (
+                    below is not None
+                    and below.solved[k]
+                    and not (careful and below.route[k] == Route.PAST_SADDLE)
+                ):
+                    route = max(Route(below.route[k]), Route.NEWTON)
+                    branch = polish(newton, below.last[[k]], tolerance, route, below.stable[k])
+                if branch is None:
+                    proposed = Root(found.u[[k]], found.remainder[k]) if found.converged[k] else None
+                    branch = choose_branch(
+                        newton, None if guess is None else guess[[k]], proposed, tolerance, careful
+                    )
+            result.last[k], result.remainder[k], result.reached[k] = (
+                branch.u,
+                branch.remainder,
+                branch.reached,
+            )
+            result.newton_steps[k], result.stable[k], result.route[k] = (
+                newton.steps,
+                branch.stable,
+                branch.route,
+            )
+            if branch.route == Route.PICARD:
+                result.rate[k] = found.rate[k]
+        return result
 
     @cached_property
     def _locator(self) -> Locator:

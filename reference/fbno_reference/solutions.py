@@ -1,7 +1,7 @@
 """Finite element solutions as plain arrays, which can be evaluated anywhere in the closed domain."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -36,7 +36,7 @@ class Part:
 
 @dataclass(frozen=True)
 class Solutions:
-    """Follows `fbno_problem.Solutions`. Members share one mesh unless they come from a batch job."""
+    """Follows `fbno_problem.Solutions`. Each part holds the members that share a mesh."""
 
     problem: Problem
     parts: Sequence[Part]
@@ -45,7 +45,25 @@ class Solutions:
     newton_steps: NDArray[np.int64]
     """Zero for a member that Picard's iteration solved."""
     contraction: Array
+    grad_error_estimate: Array
+    """NaN for a member that was read from a file."""
+    stable: NDArray[np.bool_]
     linear_solver: str = "direct"
+
+    @staticmethod
+    def join(pieces: "Sequence[Solutions]", rows: Sequence[Integers]) -> "Solutions":
+        """One Solutions, in which each piece's members have the given rows."""
+        order = np.argsort(np.concatenate(rows))
+        names = [name for name, value in vars(pieces[0]).items() if isinstance(value, np.ndarray)]
+        arrays: dict[str, Any] = {
+            name: np.concatenate([vars(p)[name] for p in pieces])[order] for name in names
+        }
+        parts = [
+            replace(part, rows=own[part.rows])
+            for piece, own in zip(pieces, rows, strict=True)
+            for part in piece.parts
+        ]
+        return replace(pieces[-1], parts=parts, **arrays)
 
     @property
     def mesh(self) -> CurvedMesh:

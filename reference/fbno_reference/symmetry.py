@@ -3,6 +3,7 @@
 import numpy as np
 
 from fbno_problem import InputError, Problem
+from fbno_problem.features import narrow_features
 
 from .arrays import Floats
 from .mesh.frame import HIGHEST_MESH_DIMENSION, Frame
@@ -42,9 +43,20 @@ def require_symmetry(problem: Problem, parameters: Floats) -> None:
     inner, outer = both(domain.interior(SAMPLES)), both(domain.boundary(SAMPLES).points)
     sample = slice(None, None, 20)  # distances are slow on some shapes
     require(f"the {domain.shape}", *(domain.size + domain.distance(points[sample]) for points in outer))
-    for name, expression, pair in (("f0", problem.f0, inner), ("g", problem.g, outer)):
+    for name, expression, pair in (
+        ("f0", problem.f0, inner),
+        ("g", problem.g, outer),
+        ("guess", problem.guess, inner),
+    ):
+        if expression is None:
+            continue
+        if len(narrow := narrow_features(expression, domain, problem.named(parameters), name == "g")):
+            places = domain.nearest(narrow.centres).points if name == "g" else narrow.centres
+            pair = both(np.vstack([pair[0], places[:: len(places) // SAMPLES + 1]]))
         require(
             name, *(FamilyField(expression, problem.parameter_names, points)(parameters) for points in pair)
         )
-    u = np.array([[-1.3], [1e-3], [0.4], [2.1], [30.0]]) + np.zeros(SAMPLES)
+    narrow = narrow_features(problem.alpha, domain, {}, u=(-np.ones(1), np.ones(1)))
+    inner = both(np.vstack([inner[0], narrow.centres]))
+    u = np.array([[-1.3], [1e-3], [0.4], [2.1], [30.0]]) + np.zeros(len(inner[0]))
     require("alpha", *(Field(problem.alpha, points)(u=u) + 0 * u for points in inner))

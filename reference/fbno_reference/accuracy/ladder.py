@@ -1,6 +1,6 @@
 """Three consecutive degrees on the same cells. The highest gives the answer, and the others its error."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -8,15 +8,17 @@ import numpy as np
 from mpi4py import MPI
 
 from fbno_problem import Problem
+from fbno_problem.features import Features
 
 from ..arrays import Flags, Floats
 from ..discretisation import BLOCK, Discretisation, Result
 from ..mesh.curved import CurvedMesh
+from ..solver.branch import Route
 from ..solver.contraction import contraction
 from ..solver.linear import Method
 from ..solver.newton import SHORTEST_STRIDE
-from ..solver.picard import Guess
 from .measures import BoundaryMisfit, Difference, MissedSource, Norms, transform
+from .unseen import Unseen
 
 RUNGS = 3
 # If each degree multiplies the difference by q, the error is q times the last one where differences
@@ -29,6 +31,15 @@ ITERATION_SHARE = 0.01
 ROUNDING = 1e-13
 # Members are assessed in groups of about this many nodal values, to bound the memory.
 GROUP_VALUES = 2**19
+# No estimate meets eps if the last two degrees differ at their nodes by more than this many times eps.
+NEARLY_MET = 20
+# By how much the error at a point usually exceeds the mean error, and the most by which it is believed to.
+USUAL_DIP, GREATEST_DIP = 30, 1000
+# For the sake of an offset, no smaller relative error is aimed at.
+LAST_DIGITS = 1e-14
+# A coarse mesh can have a fold of its own. One is believed if two degrees place it alike to this share, and the
+# highest degree's terms are at most the second share of the last solution.
+SAME_FOLD, RESOLVED_FOLD = 0.03, 0.01
 
 
 def tolerance_for(eps: float) -> float:
@@ -40,14 +51,29 @@ class Assessment:
     """Each array has a row for each member."""
 
     result: Result
-    estimate: Floats
-    """Of the relative L2 error. Infinite where a rung found no solution."""
+    measured: Floats
+    """The relative L2 error, without the rounding that all rungs share. Infinite where one found no solution."""
     ratio: Floats
     """By how much the last degree shrank the difference between degrees."""
     unsolvable: Flags
     """Whether the data are undefined, or the branch ends so clearly that no finer mesh would help."""
     indicators: Floats
     """(members, cells): the shares of the squared estimate; no columns unless they were asked for."""
+    varying_share: Floats
+    """By which an offset in u tightens eps."""
+    unseen: Features
+    """The features that the mesh does not sample, with the relative errors that they may cause for masses."""
+
+    @property
+    def estimate(self) -> Floats:
+        return np.maximum(self.measured, ROUNDING)
+
+    def aim(self, eps: float) -> Floats:
+        """eps, or less where u has an offset and rounding allows it."""
+        return np.maximum(eps * self.varying_share, min(eps, LAST_DIGITS))
+
+    def excess(self, eps: float) -> Floats:
+        return np.maximum(self.measured / self.aim(eps), ROUNDING / eps)
 
 
 class Ladder:
@@ -75,17 +101,35 @@ class Ladder:
         self._norms = Norms(self.top.mesh)
         self._differences = Difference(low.mesh, middle.mesh), Difference(middle.mesh, self.top.mesh)
         self._missed, self._misfit = MissedSource(self.top.system), BoundaryMisfit(self.top.system)
+        self._unseen = Unseen(self.problem, self.top.mesh, self._missed.sides, self._misfit.side)
 
     def solve(self, parameters: Floats, eps: float, known: Sequence[Result] = ()) -> list[Result]:
         """The result of each rung, of which the first may be known.
 
-        Only the lowest takes all of Picard's steps. Each other goes on from the one below, and keeps its history.
+        Only the lowest takes all of Picard's steps, or follows the heat flow. Each other goes on from the one
+        below, and keeps its history. A flow that a dropped rung followed is followed again.
         """
         tolerance = tolerance_for(eps)
-        results = [*known] or [self.rungs[0].solve(parameters, tolerance)]
+        if not known or (known[0].route >= Route.FLOW).any():
+            known = [self.rungs[0].solve(parameters, tolerance)]
+        results = self._raise(parameters, tolerance, known, False)
+        # Past a saddle the mesh's own error may choose the branch. Once the degrees agree, each must find it alone.
+        low, middle, top = results
+        if (doubtful := np.max([result.route for result in results], axis=0) == Route.PAST_SADDLE).any():
+            norm, u = self.top.system.norm, top.coefficients[doubtful]
+            gap = norm(u - self._differences[1].raised(middle.coefficients[doubtful]))
+            if (gap <= NEARLY_MET * eps * norm(u)).any():
+                marked = replace(low, route=np.where(doubtful, Route.PAST_SADDLE, low.route))
+                return self._raise(parameters, tolerance, [marked], True)
+        return results
+
+    def _raise(
+        self, parameters: Floats, tolerance: float, known: Sequence[Result], careful: bool
+    ) -> list[Result]:
+        results = [*known]
         for rung, step in zip(self.rungs[len(results) :], self._differences[len(results) - 1 :], strict=True):
             below = results[-1]
-            result = rung.solve(parameters, tolerance, Guess(step.raised(below.coefficients), below.rate))
+            result = rung.solve(parameters, tolerance, replace(below, last=step.raised(below.last)), careful)
             history = np.where(np.isnan(below.rate + result.rate)[:, None], result.history, below.history)
             results.append(replace(result, history=history))
         return results
@@ -95,39 +139,89 @@ class Ladder:
         u, system = results[1].coefficients, self.rungs[1].system
         return np.concatenate([contraction(system, u[k : k + BLOCK]) for k in range(0, len(u), BLOCK)])
 
+    def _groups(self, count: int) -> list[slice]:
+        size = max(1, GROUP_VALUES // self.top.mesh.cells.size)
+        return [slice(k, k + size) for k in range(0, count, size)]
+
     @np.errstate(all="ignore")
     def assess(self, parameters: Floats, results: Sequence[Result], locate: bool = False) -> Assessment:
-        size = max(1, GROUP_VALUES // self.top.mesh.cells.size)
-        groups = [slice(k, k + size) for k in range(0, len(parameters), size)]
+        groups, (_, middle, top), system = self._groups(len(parameters)), results, self.top.system
         parts = [self._measure(parameters[g], [r.coefficients[g] for r in results], locate) for g in groups]
         estimate, ratio, indicators = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
-        _, middle, top = results
-        estimate = np.nan_to_num(np.maximum(estimate + top.remainder, ROUNDING), nan=np.inf, posinf=np.inf)
-        disagreement = np.abs(top.reached - middle.reached)
-        ends = ~top.solved & ~middle.solved & (3 * (disagreement - SHORTEST_STRIDE) < 1 - top.reached)
+        unseen = self._relative_unseen(parameters, top.last)
+        missed = np.bincount(unseen.members, unseen.masses, len(parameters))
+        estimate = np.nan_to_num(estimate + top.remainder + missed, nan=np.inf, posinf=np.inf)
+        # A root's argument may dip below zero by the error of u. If it goes further, alpha is undefined there.
+        depth = np.where(top.solved, system.clamped(top.last), 0)
+        undefined = depth > GREATEST_DIP * np.maximum(estimate, ROUNDING)
+        estimate = np.where(undefined, np.inf, np.maximum(estimate, depth / USUAL_DIP))
+        top = replace(top, reached=np.where(undefined, 0, top.reached)) if undefined.any() else top
+
+        disagreement = np.abs(top.reached - middle.reached) - SHORTEST_STRIDE * top.reached
+        ends = (
+            ~top.solved
+            & ~middle.solved
+            & (disagreement <= np.minimum((1 - top.reached) / 3, SAME_FOLD * top.reached))
+        )
         # Within a few strides of the fold, only a high degree can tell.
-        clear = (1 - top.reached > 10 * SHORTEST_STRIDE) | (self.top.mesh.degree > 2 * RUNGS - 1)
-        return Assessment(top, estimate, ratio, np.isnan(top.reached) | (ends & clear), indicators)
+        ends &= (1 - top.reached > 10 * SHORTEST_STRIDE) | (self.top.mesh.degree > 2 * RUNGS - 1)
+        for k in np.flatnonzero(np.isinf(estimate)):
+            terms = self._highest_terms(top.last[[k]])[0]
+            ends[k] &= np.sqrt(terms.sum()) + missed[k] <= RESOLVED_FOLD
+            if locate:
+                indicators[k] = _divide(terms, terms.sum())
+        share = np.nan_to_num(system.varying_share(top.last), nan=1)
+        return Assessment(
+            top, estimate, ratio, np.isnan(top.reached) | ends | undefined, indicators, share, unseen
+        )
+
+    def _relative_unseen(self, parameters: Floats, u: Floats) -> Features:
+        system, unseen = self.top.system, self._unseen(parameters, u)
+        size = system.norm(u) / np.sqrt(system.volumes.sum())
+        return replace(unseen, masses=unseen.masses / size[unseen.members])
+
+    def _highest_terms(self, u: Floats) -> Floats:
+        """(members, cells): relative to u, the squares of what the degree below cannot hold of it."""
+        step, local = self._differences[1], u.take(self.top.mesh.cells, axis=1)
+        lowered = step.raise_degree @ step.fine.element.table(step.coarse.element.nodes)
+        return _divide(
+            self._norms.squared(local - transform(lowered, local)), self.top.system.norm(u)[:, None] ** 2
+        )
+
+    def _changes(self, parameters: Floats, u: list[Floats]) -> tuple[Floats, Floats, Floats]:
+        """Cell by cell: the differences between the degrees, and the one that a finer quadrature makes."""
+        first, second = self._differences
+        before = transform(second.raise_degree, first(u[0], u[1]))
+        return before, second(u[1], u[2]), self._missed(parameters, u[2])
 
     def _measure(self, parameters: Floats, u: list[Floats], locate: bool) -> tuple[Floats, Floats, Floats]:
-        norms, step = self._norms, self._differences[1]
-        before = transform(step.raise_degree, self._differences[0](u[0], u[1]))
-        parts = step(u[1], u[2]), self._missed(parameters, u[2])
-        earlier, last, missed, both = (
-            norms.squared(f).sum(axis=1) for f in (before, *parts, before + parts[0])
-        )
-        ratio = np.sqrt(_divide(last, earlier))
-        cosine = np.nan_to_num((both - earlier - last) / (2 * np.sqrt(earlier * last))).clip(0, 1)
-        factor = np.clip(SAFETY * ratio / np.maximum(1 - cosine * ratio, 0), LEAST_FACTOR, GREATEST_FACTOR)
-        squares, misfit = (factor**2 * last, SAFETY**2 * missed), self._misfit(parameters, u[2])
+        norms, changes = self._norms, self._changes(parameters, u)
+        squares, ratio = _extrapolated(norms.squared, *changes)
+        misfit = self._misfit(parameters, u[2])
         size = norms.squared(u[2].take(self.top.mesh.cells, axis=1)).sum(axis=1)
         total = sum(squares) + misfit.sum(axis=1)
         estimate = np.sqrt(_divide(total, size))
         if not locate:
             return estimate, ratio, misfit[:, :0]
-        for square, roughness in zip(squares, map(norms.roughness, parts), strict=True):
+        for square, roughness in zip(squares, map(norms.roughness, changes[1:]), strict=True):
             misfit += _divide(square, roughness.sum(axis=1))[:, None] * roughness
         return estimate, ratio, _divide(misfit, total[:, None])
+
+    @np.errstate(all="ignore")
+    def gradient_estimate(self, parameters: Floats, results: Sequence[Result], found: Assessment) -> Floats:
+        """Of the gradient's relative L2 error, by the same differences. It is at least that of u's variation."""
+        system, squared, unseen = self.top.system, self._norms.gradient_squared, found.unseen
+        errors, sizes = np.zeros((2, len(parameters)))
+        for group in self._groups(len(parameters)):
+            u = [result.coefficients[group] for result in results]
+            errors[group] = np.sqrt(sum(_extrapolated(squared, *self._changes(parameters[group], u))[0]))
+            sizes[group] = np.sqrt(squared(u[2].take(self.top.mesh.cells, axis=1)).sum(axis=1))
+        # The gradient of a narrow charge's potential is larger by the root of its narrowness.
+        narrow = np.bincount(unseen.members, unseen.masses / np.sqrt(unseen.widths), len(parameters))
+        norms = system.norm(found.result.coefficients)
+        errors += (found.measured + LAST_DIGITS + narrow) * norms
+        # A constant u has no gradient to be relative to. There u over the domain's size stands for it.
+        return _divide(errors, np.where(sizes > 10 * ROUNDING * norms, sizes, norms))
 
     def __enter__(self) -> Self:
         return self
@@ -135,6 +229,17 @@ class Ladder:
     def __exit__(self, *error: object) -> None:
         for rung in self.rungs:
             rung.__exit__(*error)
+
+
+def _extrapolated(
+    squared: Callable[[Floats], Floats], before: Floats, last: Floats, missed: Floats
+) -> tuple[tuple[Floats, Floats], Floats]:
+    """In some norm, the squared errors of the degree and of the quadrature, and the ratio of the differences."""
+    earlier, later, both, quadrature = (squared(f).sum(axis=1) for f in (before, last, before + last, missed))
+    ratio = np.sqrt(_divide(later, earlier))
+    cosine = np.nan_to_num((both - earlier - later) / (2 * np.sqrt(earlier * later))).clip(0, 1)
+    factor = np.clip(SAFETY * ratio / np.maximum(1 - cosine * ratio, 0), LEAST_FACTOR, GREATEST_FACTOR)
+    return (factor**2 * later, SAFETY**2 * quadrature), ratio
 
 
 def _divide(top: Floats, bottom: Floats) -> Floats:

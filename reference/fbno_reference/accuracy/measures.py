@@ -1,6 +1,7 @@
 """Three measures of a solution's error. Each gives squared L2 norms with the shape (members, cells)."""
 
-from math import ceil, pi
+from functools import cached_property
+from math import ceil, factorial, pi
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from ..solver.loads import Loads
 from ..solver.system import System
 
 # The data are inspected at about this many points inside and on the boundary, however coarse the mesh.
-# That finds a bump of a thirtieth of the domain's width, which all three degrees could miss alike.
+# That finds what all three degrees could miss alike, down to the narrow features that unseen.py accounts for.
 INNER_SAMPLES = 100_000
 BOUNDARY_SAMPLES = 20_000
 
@@ -27,10 +28,23 @@ class Norms:
         self.shape = mesh.element
         rule = quadrature_rule(self.shape.dimension, self.shape.quadrature_degree)
         self._table, self._weights = self.shape.table(rule[0]), mesh.measure(rule)[1]
+        self._mesh, self._points = mesh, rule[0]
 
     def squared(self, local: Floats) -> Floats:
         values = transform(self._table, local)
         return np.asarray(np.einsum("mcq,mcq,cq->mc", values, values, self._weights))
+
+    def gradient_squared(self, local: Floats) -> Floats:
+        """In mesh coordinates."""
+        local = local - local[..., :1]
+        slopes = np.stack([transform(self._table @ d, local) for d in self.shape.derivatives], axis=-1)
+        return np.asarray(np.einsum("mcqk,cqkl,mcql->mc", slopes, self._metric, slopes, optimize="greedy"))
+
+    @cached_property
+    def _metric(self) -> Floats:
+        jacobians = self._mesh.map(self._points)[1]
+        inverse = inverses(jacobians.reshape(-1, *jacobians.shape[2:])).reshape(jacobians.shape)
+        return np.asarray(inverse @ inverse.swapaxes(2, 3) * self._weights[..., None, None])
 
     def roughness(self, local: Floats) -> Floats:
         """Of the gradient times the cell size: large where an error is made, not where it spreads to."""
@@ -81,6 +95,9 @@ class MissedSource:
             shape.degree + 2, ceil((INNER_SAMPLES / max(int(large.sum()), 1)) ** (1 / shape.dimension))
         )
         rules = (usual, product_rule(shape.dimension, side))
+        even = (len(usual[1]) * factorial(shape.dimension)) ** (1 / shape.dimension)
+        self.sides = np.where(large, max(side, even), even)
+        """For each cell, how many samples lie along an edge."""
         cells = system.loads.cells[large[system.loads.cells]]
         self._rules = on_every_rank(
             system.comm, lambda: [Loads(system.problem, mesh, r, cells) for r in rules]
@@ -101,6 +118,7 @@ class BoundaryMisfit:
         faces = mesh.boundary_faces
         side = max(shape.degree + 2, ceil((BOUNDARY_SAMPLES / faces.sum()) ** (1 / (shape.dimension - 1))))
         points, weights = product_rule(shape.dimension - 1, side)
+        self.side = side
         self._cells, opposite = np.nonzero(faces)
         self._nodes = mesh.cells[
             self._cells[:, None], np.array([*map(shape.face_nodes, range(faces.shape[1]))])[opposite]

@@ -22,8 +22,8 @@ AIM = 0.5
 # In one round, indicators can be trusted this far. Meshes of up to CHEAP_CELLS cost too little to hold back.
 SMALLEST_FACTOR, GREATEST_GROWTH, CHEAP_CELLS = 0.4, 3.0, 1000
 LEAST_GROWTH = 1.15
-# For every cell, when a rung found no solution and so gives no indicators.
-BLIND_FACTOR = 0.75
+# When a rung found no solution: the excess that is assumed, and the factor for every cell if nothing locates it.
+BLIND_EXCESS, BLIND_FACTOR = 1e4, 0.75
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Shortfall:
     dimension: int
     degree: int
     excess: float
-    """The worst member's error over eps."""
+    """The worst member's error over what is aimed at."""
     ratio: float
     """What the last degree did for that member."""
     squares: Floats
@@ -41,10 +41,12 @@ class Shortfall:
 
     @classmethod
     def of(cls, found: Assessment, mesh: CurvedMesh, eps: float) -> Self:
-        excess = np.where(found.unsolvable, 0, found.estimate / eps)
+        excess = np.where(found.unsolvable, 0, found.excess(eps))
         worst, missing = excess.argmax(), excess > 1
         ratio = max(np.nan_to_num(found.ratio[worst], nan=1.0), BEST_RATIO)
-        squares = found.indicators[missing] * excess[missing, None] ** 2
+        squares = (
+            found.indicators[missing] * np.where(np.isinf(excess), BLIND_EXCESS, excess)[missing, None] ** 2
+        )
         return cls(mesh.element.dimension, mesh.degree, float(excess[worst]), float(ratio), squares)
 
     @property

@@ -38,6 +38,13 @@ def boundary_faces(cells: Integers, vertices: Floats, frame: Frame) -> Flags:
     return outer
 
 
+def longest_edges(corners: Floats) -> Floats:
+    """Of simplices (cells, vertices, d)."""
+    return np.asarray(
+        np.linalg.norm(corners[:, :, None] - corners[:, None], axis=-1).max(axis=(1, 2), initial=0)
+    )
+
+
 def determinants(matrices: Floats) -> Floats:
     """Of 2 x 2 or 3 x 3 matrices, ten times faster than by LAPACK."""
     a = np.moveaxis(matrices, (-2, -1), (0, 1))

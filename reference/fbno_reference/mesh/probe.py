@@ -154,6 +154,8 @@ class Probe:
         else:
             for cell, run, table in _polynomials(self.mesh, self._cells, self._reference):
                 local = by_node[self.mesh.cells[cell]]
+                if order:  # an offset would leave its rounding in the derivative
+                    local -= local[0].copy()
                 for _ in range(order):
                     local = np.hstack(list(shape.derivatives @ local))
                 result[self._order[run]] = table.T @ (shape.to_products @ local)

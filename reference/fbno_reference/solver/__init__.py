@@ -1,1 +1,1 @@
-"""The equation on one mesh: forms, linear solves, Picard and Newton."""
+"""The equation on one mesh: forms, linear solves, Picard's and Newton's methods, and the heat flow."""

@@ -6,7 +6,6 @@ T' is symmetric in the energy product. Each vector is kept with its load K v, so
 import numpy as np
 
 from ..arrays import Floats
-from ..parallel import summed
 from .system import System
 
 # The eigenvalues of a compact operator fall away quickly, so this many steps give three digits.
@@ -20,10 +19,10 @@ def contraction(system: System, u: Floats) -> Floats:
     """For each member; NaN where u is not finite."""
     if "u" not in system.problem.alpha.symbols:
         return np.where(np.isfinite(u).all(axis=1), 0.0, np.nan)
-    slope = system.loads.slope(u)
+    slope = system.loads.chord(u, np.zeros_like(u))
 
     def apply(v: Floats) -> Floats:
-        return summed(system.comm, system.loads.weighted(slope, v))
+        return system.weighted(slope, v)
 
     # Mostly the lowest mode, with enough of the others for a slope of either sign and any symmetry.
     nodes = system.mesh.nodes
@@ -44,7 +43,7 @@ def contraction(system: System, u: Floats) -> Floats:
         if not (radius - before > SETTLED * radius).any():
             break
         load, previous = image - diagonal * load - length * previous, load
-    return radius
+    return np.where(np.isfinite(u).all(axis=1), radius, np.nan)
 
 
 def _radius(matrices: Floats) -> Floats:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fbno_problem import Expression, coordinates, polynomial_in, separate
+from fbno_problem.definedness import is_root
 from fbno_problem.expression import apply, number
 
 from ..arrays import Floats
@@ -102,14 +103,28 @@ def _stack(length: int, *rows: Any) -> Floats:
     return stacked
 
 
+def with_clamped_roots(alpha: Expression) -> Expression:
+    """Where u is zero a discrete u dips below it, and sqrt(u) must still have a value."""
+
+    def visit(node: Expression, args: list[Expression]) -> Expression:
+        if is_root(node) and "u" in args[0].symbols:
+            args[0] = apply("max", args[0], 0)
+        return apply(node.op, *args) if args else node
+
+    result: Expression = alpha.fold(visit)
+    return result
+
+
 def horner_form(alpha: Expression) -> Expression:
     """The same function of u with fewer operations, if it is written as a sum of monomials."""
     u = Expression("symbol", name="u")
     coefficients = polynomial_in(alpha, "u")
-    # Expanding a power such as (u - 300)^4 would cancel digits.
-    if coefficients is None or any(
-        n.op == "pow" and "u" in n.symbols and n.args[0] is not u for n in alpha.nodes
-    ):
+    # Expanding (u - 300)^4, or (u - 300) (u - 301), would cancel digits.
+    products = (node for node in alpha.nodes if node.op in ("pow", "mul"))
+    factors = (
+        [arg for arg in node.args if "u" in arg.symbols] * (1 + (node.op == "pow")) for node in products
+    )
+    if coefficients is None or any(len(own) > 1 and any(arg.op == "add" for arg in own) for own in factors):
         return alpha
     result = coefficients[-1]
     for coefficient in coefficients[-2::-1]:

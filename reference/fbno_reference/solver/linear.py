@@ -1,6 +1,9 @@
 """The linear Dirichlet problem on one mesh, for many right-hand sides at once."""
 
-from typing import Any, Literal
+from collections.abc import Iterable
+from copy import copy
+from functools import cached_property
+from typing import Any, Literal, Self
 
 import numpy as np
 from mpi4py import MPI
@@ -36,9 +39,34 @@ class LinearSolver:
             finished.destroy()
         self._matrix.setOption(PETSc.Mat.Option.SPD, True)
         self.method = self._choose() if method == "auto" else method
-        self._ksp = PETSc.KSP().create(self._matrix.comm)
-        self._ksp.setOperators(self._matrix)
+        self._node_count = len(on_boundary)
         self._set_up()
+        if self.method == "direct":
+            self._try_factor()
+
+    @cached_property
+    def _rows(self) -> Integers:
+        """Each node's row of the matrix. PETSc skips the -1 of a boundary node."""
+        rows = np.zeros(self._node_count)
+        rows[self._free] = 1 + np.arange(*self._matrix.getOwnershipRange())
+        return np.asarray(summed(self.comm, rows) - 1, dtype=PETSc.IntType)
+
+    def plus(self, cell_matrices: Iterable[tuple[Integers, Floats]]) -> Self:
+        """A solver with these added to the matrix: blocks of nodes (cells, n) and matrices (cells, n, n)."""
+        rows, other = self._rows, copy(self)
+        other._matrix, other._coupling = self._matrix.copy(), self._coupling.copy()
+        for nodes, matrices in cell_matrices:
+            other._matrix.setValuesRCV(rows[nodes], rows[nodes], matrices.reshape(len(nodes), -1), addv=True)
+        other._matrix.assemble()
+        other._matrix.setOption(PETSc.Mat.Option.SPD, True)
+        other._set_up()
+        return other
+
+    def times(self, v: Floats) -> Floats:
+        """K v at the inner nodes, for a v that is zero on the boundary."""
+        product = np.zeros_like(v)
+        product[:, self._free] = self._apply(self._matrix, v.take(self._free, axis=1))
+        return summed(self.comm, product)
 
     def _choose(self) -> Method:
         entries = self._matrix.getInfo()["nz_used"]
@@ -47,7 +75,9 @@ class LinearSolver:
         return "direct" if 2 * needed < self.comm.allreduce(memory_per_rank()) else "multigrid"
 
     def _set_up(self) -> None:
-        ksp, preconditioner = self._ksp, self._ksp.getPC()
+        ksp = self._ksp = PETSc.KSP().create(self._matrix.comm)
+        ksp.setOperators(self._matrix)
+        preconditioner = ksp.getPC()
         if self.method == "direct":
             ksp.setType("preonly")
             preconditioner.setType("cholesky")
@@ -63,8 +93,6 @@ class LinearSolver:
                     PETSc.Options().setValue(key, value)
         ksp.setOptionsPrefix("fbno_")
         ksp.setFromOptions()
-        if self.method == "direct":
-            self._try_factor()
 
     def _try_factor(self) -> None:
         load = np.ones((1, len(self._free)))

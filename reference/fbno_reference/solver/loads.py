@@ -7,15 +7,18 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from fbno_problem import Problem, derivative
+from fbno_problem.definedness import is_root
 
 from ..arrays import Floats, Integers
 from ..mesh.curved import CurvedMesh
-from .expressions import FamilyField, Field, horner_form
+from .expressions import FamilyField, Field, horner_form, with_clamped_roots
 
 # Members are taken in groups of about this many values, which stay in the processor's cache.
 GROUP_VALUES = 2**16
 # In sizes: far enough that rounding leaves a point inside, and too little to change the data.
 INWARD = 1e-12
+# A chord spans this share of the last step on each side, which is about what the next step will be.
+CHORD_SHARE = 0.3
 
 
 class Loads:
@@ -31,7 +34,11 @@ class Loads:
         points, weights = mesh.measure(rule, cells)
         self._weights = weights.ravel() * mesh.frame.scale**2 / diffusion_unit(problem)
         self.points = into_domain(problem, mesh.frame.to_space(points).reshape(-1, problem.dimension))
-        self._alpha = Field(horner_form(problem.alpha), self.points)
+        self._alpha = Field(horner_form(with_clamped_roots(problem.alpha)), self.points)
+        self._kinked = any(
+            "u" in node.symbols and (node.op in ("abs", "min", "max") or is_root(node))
+            for node in problem.alpha.nodes
+        )
         self._f0 = FamilyField(problem.f0, problem.parameter_names, self.points)
         size = self._nodes.size
         self._scatter = csr_array(
@@ -57,6 +64,30 @@ class Loads:
         """d alpha / du at the quadrature points."""
         return np.broadcast_to(self._slope(u=self.values(u)), (len(u), len(self.points)))
 
+    def chord(self, u: Floats, step: Floats) -> Floats:
+        """alpha's slope for Newton's method: that of a chord as long as the next step, where it falls faster.
+
+        The tangent alone overshoots for ever beside a kink or a square root. An infinite slope counts as zero.
+        """
+        slope = np.nan_to_num(self.slope(u), nan=0, posinf=0, neginf=0)
+        if not (self._kinked and step.any()):
+            return slope
+        here, width = self.values(u), np.abs(self.values(step)) * CHORD_SHARE
+        chord = (self._alpha(u=here + width) - self._alpha(u=here - width)) / (2 * width)
+        return np.where(np.isfinite(chord), np.minimum(chord, slope), slope)
+
+    def integrated(self, values: Floats) -> Floats:
+        """Of functions that are given at the quadrature points."""
+        return self._integrate(len(values), lambda group: values[group])
+
+    def cell_matrices(self, factor: Floats) -> Iterator[tuple[Integers, Floats]]:
+        """Some cells' nodes at a time, with their mass matrices for a factor at the quadrature points."""
+        weights = (factor * self._weights).reshape(len(self._nodes), len(self._table))
+        size = max(1, 8 * GROUP_VALUES // self._table.size)
+        for start in range(0, len(weights), size):
+            cells = slice(start, start + size)
+            yield self._nodes[cells], (self._table.T * weights[cells, None]) @ self._table
+
     def weighted(self, factor: Floats, v: Floats) -> Floats:
         """Of v times a factor that is given at the quadrature points."""
         return self._integrate(len(v), lambda group: factor[group] * self.values(v[group]))
@@ -68,7 +99,7 @@ class Loads:
 
     @cached_property
     def _slope(self) -> Field:
-        return Field(horner_form(derivative(self.problem.alpha, "u")), self.points)
+        return Field(horner_form(derivative(with_clamped_roots(self.problem.alpha), "u")), self.points)
 
     def groups(self, count: int) -> Iterator[slice]:
         size = max(1, GROUP_VALUES // max(len(self.points), 1))

@@ -29,34 +29,24 @@ class Iterates:
     """By which the last steps shrank."""
 
 
-@dataclass(frozen=True)
-class Guess:
-    """For each member, where a coarser discretisation's iteration ended. NaN for one that starts afresh."""
-
-    u: Floats
-    rate: Floats
-
-    def __getitem__(self, members: slice) -> "Guess":
-        return Guess(self.u[members], self.rate[members])
-
-
 @np.errstate(all="ignore")
-def picard(system: System, linear_part: Floats, tolerance: float, guess: Guess | None = None) -> Iterates:
-    """Iterate from u_1 = w_g - G f0, or the guess, until the geometric series of the steps to come is small."""
+def picard(system: System, linear_part: Floats, tolerance: float, start: Floats, rates: Floats) -> Iterates:
+    """Iterate until the geometric series of the steps to come is small.
+
+    `rates` are those of a coarser discretisation, or 0. Its error is rough, so from its solution the first steps
+    shrink faster than the later ones will.
+    """
     count = len(linear_part)
     u, converged, remainder = linear_part.copy(), np.zeros(count, dtype=bool), np.zeros(count)
     history = np.full((count, MAX_STEPS), np.nan)
     history[:, 0] = 1
-    rates = np.zeros(count)
+    rates = rates.copy()
     alpha = system.problem.alpha
     if "u" not in alpha.symbols:
         if alpha.symbols or alpha.value:
             u += system.nonlinear_part(u[:1])
         return Iterates(u, np.isfinite(u).all(axis=1), remainder, history, rates)
-    active, current, fixed = np.arange(count), linear_part, linear_part
-    if guess is not None:
-        # A guess's error is rough, so its first steps shrink faster than the later ones will.
-        current, rates = np.where(np.isnan(guess.rate)[:, None], current, guess.u), np.nan_to_num(guess.rate)
+    active, current, fixed = np.arange(count), start, linear_part
     last, last_ratio = system.norm(u), np.zeros(count)
     for step in range(1, MAX_STEPS):
         new = system.nonlinear_part(current)
@@ -69,7 +59,7 @@ def picard(system: System, linear_part: Floats, tolerance: float, guess: Guess |
         rate = np.maximum(np.maximum(ratio, last_ratio), rates[active] if step > 1 else FIRST_RATE)
         to_come = np.where(rate < 1, relative * rate / (1 - rate), np.inf)
         rounding = (relative <= ROUNDING) | ((relative < STALLED) & (ratio >= 1))
-        done = (to_come <= tolerance) | rounding
+        done = (to_come <= tolerance * system.varying_share(new, norm)) | rounding
         hopeless = ~np.isfinite(size) | ~np.isfinite(norm)
         if step >= SETTLING_STEPS:
             best = np.minimum(ratio, last_ratio)

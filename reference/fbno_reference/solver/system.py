@@ -1,9 +1,13 @@
 """One problem on one mesh: Picard's map T(u) = w_g + G[alpha(., u) - f0] and its derivative."""
 
+from functools import cached_property
+
 import numpy as np
 from mpi4py import MPI
 
-from fbno_problem import Problem, SolveError
+from fbno_problem import OFFSET_RATIO, Problem, SolveError, coordinates
+from fbno_problem.definedness import is_root
+from fbno_problem.intervals import Interval
 from fbno_problem.ranks import on_every_rank
 
 from ..arrays import Floats
@@ -11,10 +15,13 @@ from ..mesh.curved import CurvedMesh
 from ..mesh.curving import quality
 from ..mesh.element import quadrature_rule
 from ..parallel import summed
-from .expressions import FamilyField
+from .expressions import FamilyField, Field
 from .forms import make_space, stiffness
 from .linear import LinearSolver, Method
-from .loads import Loads, diffusion_unit
+from .loads import Loads, diffusion_unit, into_domain
+
+# How far below zero, relative to its largest value, a root's argument may round.
+ROUNDING = 1e-10
 
 
 class System:
@@ -24,6 +31,9 @@ class System:
         if inverted := int((~(quality(mesh) > 0)).sum()):
             raise SolveError(f"{inverted} of {len(mesh.cells)} cells of degree {mesh.degree} are inverted")
         self.problem, self.mesh, self.comm = problem, mesh, comm
+        self.box = dict(
+            zip(coordinates(problem.dimension), map(Interval, *problem.domain.bounds), strict=True)
+        )
         space = make_space(mesh, comm)
         gamma = problem.gamma[np.ix_(mesh.frame.axes, mesh.frame.axes)] / diffusion_unit(problem)
         self.linear = LinearSolver(stiffness(mesh, space, gamma), space.owned_nodes, mesh.on_boundary, method)
@@ -37,19 +47,78 @@ class System:
         self._lumped = np.bincount(mesh.cells.ravel(), np.repeat(self.volumes / shape.size, shape.size))
 
     def linear_part(self, parameters: Floats) -> Floats:
-        """w_g - G f0."""
-        boundary = np.zeros((len(parameters), len(self.mesh.nodes)))
-        boundary[:, self.mesh.on_boundary] = self._g(parameters)
-        return self.linear.solve(summed(self.comm, -self.loads.source(parameters)), boundary)
+        """w_g - G f0. g's offset is kept out of the solve, whose rounding would be relative to it."""
+        g, boundary = self._g(parameters), np.zeros((len(parameters), len(self.mesh.nodes)))
+        offset = np.clip(0, g.min(axis=1, keepdims=True), g.max(axis=1, keepdims=True))
+        boundary[:, self.mesh.on_boundary] = g - offset
+        u = self.linear.solve(summed(self.comm, -self.loads.source(parameters)), boundary)
+        u += offset
+        return u
 
-    def green(self, loads: Floats) -> Floats:
-        """G applied to loads of which each rank holds its own cells' share."""
-        return self.linear.solve(summed(self.comm, loads))
+    def guess(self, parameters: Floats) -> Floats | None:
+        """The problem's guess at the nodes."""
+        return None if self._guess is None else self._guess(parameters)
+
+    @cached_property
+    def _guess(self) -> FamilyField | None:
+        guess = self.problem.guess
+        return (
+            None if guess is None else FamilyField(guess, self.problem.parameter_names, self._node_points())
+        )
+
+    def reaction(self, u: Floats) -> Floats:
+        """The load of alpha(., u)."""
+        return summed(self.comm, self.loads.reaction(u))
+
+    def integrated(self, values: Floats) -> Floats:
+        """The load of functions at the quadrature points, of which each rank holds its own cells'."""
+        return summed(self.comm, self.loads.integrated(values))
+
+    def weighted(self, factor: Floats, v: Floats) -> Floats:
+        """The load of v times such a function."""
+        return summed(self.comm, self.loads.weighted(factor, v))
+
+    def greatest(self, values: Floats) -> float:
+        """Of such a function."""
+        return float(np.max(self.comm.allgather(values.max(initial=-np.inf))))
+
+    def clamped(self, u: Floats) -> Floats:
+        """How far below zero the argument of a root in alpha goes, over its largest size.
+
+        On the boundary u is exact, so there any dip beyond rounding counts as infinite.
+        """
+        depth, edge = np.zeros(len(u)), self.mesh.on_boundary
+        for argument in self._under_roots:
+            values = argument(u=u)
+            dips = -values / np.abs(values).max(axis=1, keepdims=True)
+            depth = np.fmax(depth, np.where((dips[:, edge] > ROUNDING).any(axis=1), np.inf, dips.max(axis=1)))
+        return depth
+
+    @cached_property
+    def _under_roots(self) -> list[Field]:
+        roots = (node for node in self.problem.alpha.nodes if is_root(node) and "u" in node.args[0].symbols)
+        return [Field(root.args[0], self._node_points()) for root in roots]
+
+    def _node_points(self) -> Floats:
+        return into_domain(self.problem, self.mesh.frame.to_space(self.mesh.nodes))
 
     def nonlinear_part(self, u: Floats) -> Floats:
         """G alpha(., u)."""
-        return self.green(self.loads.reaction(u))
+        return self.linear.solve(self.reaction(u))
+
+    @cached_property
+    def decay_rate(self) -> float:
+        """A lower bound on the first Dirichlet eigenvalue: 1 over the longest mean exit time."""
+        return float(1 / self.linear.solve(self.integrated(np.ones((1, len(self.loads.points))))).max())
 
     def norm(self, u: Floats) -> Floats:
         """Close to the L2 norm, and cheap."""
         return np.asarray(np.sqrt(np.einsum("mn,mn,n->m", u, u, self._lumped)))
+
+    def varying_share(self, u: Floats, norm: Floats | None = None) -> Floats:
+        """The factor, at most 1, by which an offset in u tightens a relative tolerance. See OFFSET_RATIO."""
+        norm, mean = self.norm(u) if norm is None else norm, u @ self._lumped / self._lumped.sum()
+        share = np.ones(len(u))
+        if (offset := mean**2 * self._lumped.sum() > (1 - OFFSET_RATIO**-2) * norm**2).any():
+            share[offset] = OFFSET_RATIO * self.norm(u[offset] - mean[offset, None]) / norm[offset]
+        return share
