@@ -9,7 +9,7 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from enum import IntEnum
 from pathlib import Path
@@ -56,6 +56,8 @@ _FAILURES = {
     Status.INACCURATE: "eps is out of reach, as /error_estimate shows,",
 }
 LISTED = 5
+# In `stable`, for a member whose branch and narrow features no job has checked, as none did in release 0.1.0.
+UNCHECKED = -1
 
 
 def _identity(text: str) -> str:
@@ -149,14 +151,23 @@ class FamilyFile:
             for name, (dtype, shape) in row_layout(file, problem.size).items():
                 _allocate(file, name, shape, dtype)
             file["status"][:] = np.zeros(problem.size, dtype="u1")
+            _add_stable(file)
             _add_stage(file, stage)
 
-    def add_stage(self, stage: Arrays) -> None:
+    def add_stages(self, stages: Sequence[Arrays]) -> None:
         with self._replacement(copy=True) as file:
             status = file["status"][:]
-            status[stage["members"]] = Status.PENDING
+            for stage in stages:
+                status[stage["members"]] = Status.PENDING
+                _add_stage(file, stage)
             file["status"][:] = status
-            _add_stage(file, stage)
+
+    def make_room_for_stable(self) -> None:
+        with self.open() as file:
+            if "stable" in file:
+                return
+        with self._replacement(copy=True) as file:
+            _add_stable(file)
 
     @contextmanager
     def _replacement(self, copy: bool) -> Iterator[Any]:
@@ -188,6 +199,18 @@ class FamilyFile:
     def status(self) -> NDArray[np.uint8]:
         with self.open() as file:
             return np.asarray(file["status"][:])
+
+    def stable(self) -> NDArray[np.int8]:
+        """1, 0 or UNCHECKED for each member."""
+        with self.open() as file:
+            return (
+                np.asarray(file["stable"][:]) if "stable" in file else np.full(len(file["status"]), UNCHECKED)
+            )
+
+    def attempts(self, member: int) -> int:
+        """How many stages list this member."""
+        with self.open() as file:
+            return sum(member in stage["members"][:] for stage in file["stages"].values())
 
     def estimates(self) -> Array:
         with self.open() as file:
@@ -242,9 +265,12 @@ class FamilyFile:
         return {name: data[order] for name, data in rows.items()}
 
     def write(self, stage: int, slots: Members, members: Members, rows: Arrays) -> None:
-        rows = {name: np.ascontiguousarray(data, ROWS.get(name, "<f8")) for name, data in rows.items()}
+        """Whole rows, or `stable` alone, which no checksum covers."""
+        types = {**ROWS, "stable": "i1"}
+        rows = {name: np.ascontiguousarray(data, types.get(name, "<f8")) for name, data in rows.items()}
         with self.open() as file:
-            rows = {**rows, "checksum": self._checksums(stage, members, rows)}
+            if "status" in rows:
+                rows = {**rows, "checksum": self._checksums(stage, members, rows)}
             datasets = {
                 name: file[f"stages/{stage}/{name}" if name == "coefficients" else name] for name in rows
             }
@@ -254,7 +280,7 @@ class FamilyFile:
                 f"{self.path}: was repacked, so it can be read but not resumed; name another file"
             )
         with self._writing(), self.path.open("r+b") as raw:
-            for names in ([name for name in offsets if name != "status"], ["status"]):
+            for names in ([name for name in offsets if name != "status"], offsets.keys() & {"status"}):
                 for name in names:
                     for index, row in zip(
                         slots if name == "coefficients" else members, rows[name], strict=True
@@ -288,6 +314,11 @@ def _seed(file: Any, stage: int) -> bytes:
     for data in (*(file[name][:] for name in SHARED), *_stage(file, stage).values()):
         seed.update(data.tobytes())
     return seed.digest()
+
+
+def _add_stable(file: Any) -> None:
+    _allocate(file, "stable", file["status"].shape, "i1")
+    file["stable"][:] = np.full(file["status"].shape, UNCHECKED, dtype="i1")
 
 
 def _add_stage(file: Any, stage: Arrays) -> None:

@@ -7,11 +7,13 @@ one mesh or operator with its members; those that miss eps on it go on to a stag
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from time import monotonic
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fbno_problem import DEFAULT_EPS, InputError, Problem, Progress, require_eps
 from fbno_problem.evaluation import evaluate
@@ -19,13 +21,17 @@ from fbno_problem.locks import LockedError, exclusive
 from fbno_problem.ranks import gathered, on_every_rank, on_first_rank
 
 from ..mpi import world
-from .file import Arrays, FamilyFile, Members, Status
+from .file import UNCHECKED, Arrays, FamilyFile, Members, Status
 from .layout import SHARED
 from .workers import OperatorWorker, ReferenceWorker, Worker
 
 # A kill loses at most this many members on each rank.
 BLOCK = 64
 PILOTS = 32  # the members that a stage's mesh or operator is chosen for
+# Of the members that wait, this many are sorted into groups by their narrow features, and this many groups get
+# their stages in one copy of the file.
+GROUPED, STAGES_AT_ONCE = 1024, 64
+SAME = 0.05  # of eps: two solves on one mesh differ by less, through their iterations alone
 POINTS, MAX_POINTS = 1024, 1_000_000
 SECONDS_BETWEEN_REPORTS = 5
 PATIENCE = 5.0  # seconds for the ranks of a killed job to end
@@ -75,22 +81,40 @@ def run_batch(
                 f"the reference needs FEniCSx ({error}); use ./run, or --with operator"
             ) from None
 
-    def plan(members: Members, index: int) -> Arrays:
+    def plan(members: Members, attempts: int) -> Arrays:
         """A later stage's pilots run evenly from the member that was missed least to the one missed most."""
-        ordered = members[np.argsort(file.estimates()[members], kind="stable")] if index else members[:PILOTS]
+        if attempts:
+            ordered = members[np.argsort(file.estimates()[members], kind="stable")]
+        else:
+            ordered = worker.groups(members[:PILOTS])[0]
         pilots = ordered[np.linspace(0, len(ordered) - 1, min(PILOTS, len(ordered))).round().astype(int)]
-        return {"members": members, **worker.plan(pilots, index)}
+        return {"members": members, **worker.plan(pilots, attempts)}
 
     def create() -> None:
         attributes = {**settings, "history_length": worker.history_length}
         file.create(problem, attributes, _point_sets(problem, points), plan(np.arange(problem.size), 0))
 
-    def extend(index: int) -> bool:
-        """Whether there is a stage with this index, once it is added if some members wait for it."""
-        if index == file.stage_count() and len(waiting := np.flatnonzero(file.status() == Status.DEFERRED)):
-            say(f"{len(waiting):,} members need a finer mesh or grid")
-            file.add_stage(plan(waiting, index))
-        return index < file.stage_count()
+    def waiting_groups() -> list[Members]:
+        if not len(waiting := np.flatnonzero(file.status() == Status.DEFERRED)):
+            return []
+        say(f"{len(waiting):,} members need a finer mesh or grid")
+        groups = worker.groups(waiting[:GROUPED])
+        return groups[:STAGES_AT_ONCE] if len(groups) > 1 else [waiting]
+
+    def extend() -> bool:
+        """Whether some members were waiting, for whom stages have now been added."""
+        groups = on_first_rank(ranks, waiting_groups)
+        planned = gathered(ranks, lambda: [plan(own, file.attempts(own[0])) for own in groups[rank::size]])
+        if groups:
+            stages = [planned[k % size][k // size] for k in range(len(groups))]
+            on_first_rank(ranks, lambda: file.add_stages(stages))
+        return bool(groups)
+
+    def run_stages(indices: range) -> int:
+        places, stable = file.places(np.arange(problem.size))[0], file.stable()
+        share = partial(_run_stage, problem, file, worker, places, stable == UNCHECKED, say)
+        # Small stages have one block each, so each stage's first block goes to another rank.
+        return sum(share(index, (rank + index) % size, size) for index in indices)
 
     with ExitStack() as held:
         on_first_rank(ranks, lambda: held.enter_context(_exclusive(file.path)))
@@ -101,10 +125,11 @@ def run_batch(
         if not resuming:
             on_every_rank(ranks, worker.prepare)
             on_first_rank(ranks, create)
-        solved, index = 0, 0
-        while on_first_rank(ranks, lambda: extend(index)):  # noqa: B023 (called at once)
-            solved += sum(gathered(ranks, lambda: _run_stage(problem, file, worker, index, rank, size, say)))  # noqa: B023
-            index += 1
+        on_first_rank(ranks, file.make_room_for_stable)
+        solved, indices = 0, range(0)
+        while not indices or extend():
+            indices = range(indices.stop, on_first_rank(ranks, file.stage_count))
+            solved += sum(gathered(ranks, partial(run_stages, indices)))
         finished = on_first_rank(ranks, lambda: int((file.status() == Status.SOLVED).sum()))
     return Counts(solved, finished - solved, problem.size - finished)
 
@@ -133,22 +158,28 @@ def _point_sets(problem: Problem, count: int) -> Arrays:
 
 
 def _run_stage(
-    problem: Problem, file: FamilyFile, worker: Worker, index: int, rank: int, size: int, say: Progress
+    problem: Problem,
+    file: FamilyFile,
+    worker: Worker,
+    places: Members,
+    unchecked: NDArray[np.bool_],
+    say: Progress,
+    index: int,
+    first: int,
+    stride: int,
 ) -> int:
-    """Solve this rank's share of a stage's unfinished or damaged members, and count the solved ones."""
+    """In some blocks of a stage, solve the unfinished, damaged or unchecked members, and count the newly solved."""
     stage = file.stage(index)
     members = stage["members"]
-    own = np.ones(len(members), dtype=bool)
-    if index + 1 < file.stage_count():
-        own = ~np.isin(members, file.stage(index + 1)["members"])
     with file.open() as opened:
         points, boundary = opened["points"][:], opened["boundary_points"][:]
     solved, solve, reported = 0, None, monotonic()
     with ExitStack() as held:
-        for start in range(rank * BLOCK, len(members), size * BLOCK):
+        for start in range(first * BLOCK, len(members), stride * BLOCK):
             slots = np.arange(start, min(start + BLOCK, len(members)))
             block = members[slots]
-            wanted = own[slots] & ~file.read(index, slots, block)[1]
+            stored, intact = file.read(index, slots, block)
+            wanted = (places[block] == index) & (~intact | unchecked[block])
             if not wanted.any():
                 continue
             solve = solve or held.enter_context(worker.solver(stage, points))
@@ -158,6 +189,11 @@ def _run_stage(
             rows = {**solve(block), "parameters": parameters}
             for name, expression, at in (("f0", problem.f0, points), ("g", problem.g, boundary)):
                 rows[name] = np.broadcast_to(evaluate(expression, at, symbols), (len(block), len(at)))
+            if (confirmed := wanted & intact & _agree(stored, rows, worker.eps)).any():
+                file.write(index, slots[confirmed], block[confirmed], {"stable": rows["stable"][confirmed]})
+            # An earlier release's last stage need not be the last for what that release got wrong.
+            rows["status"][intact & (rows["status"] == Status.INACCURATE)] = Status.DEFERRED
+            wanted &= ~confirmed
             file.write(
                 index, slots[wanted], block[wanted], {name: data[wanted] for name, data in rows.items()}
             )
@@ -166,3 +202,12 @@ def _run_stage(
                 say(f"{np.count_nonzero(file.status()):,} of {problem.size:,} members")
                 reported = monotonic()
     return solved
+
+
+def _agree(stored: Arrays, fresh: Arrays, eps: float) -> NDArray[np.bool_]:
+    """Whether both are solved, and the stored member is within eps of the truth by the fresh one's estimate."""
+    agree = (stored["status"] == Status.SOLVED) & (fresh["status"] == Status.SOLVED)
+    for name in ("values", "coefficients"):
+        gaps, sizes = (np.linalg.norm(rows, axis=1) for rows in (stored[name] - fresh[name], fresh[name]))
+        agree &= gaps <= np.maximum(eps - fresh["error_estimate"], SAME * eps) * sizes
+    return np.asarray(agree)

@@ -81,6 +81,8 @@ def check_layout(file: Any) -> None:
         "boundary_weights": ("<f8", boundary[:1]),
     }
     _datasets(file, {**others, **row_layout(file, size)})
+    if "stable" in file:
+        _dataset(file, "stable", "i1", (size,))
     for index in range(max(len(file["stages"]), 1)):
         stage = file[f"stages/{index}"]
         members = _indices(stage, "members", (None if index else size,), size)

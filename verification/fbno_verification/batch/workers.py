@@ -27,12 +27,19 @@ BlockSolver = Callable[[Members], Arrays]
 
 class Worker(Protocol):
     history_length: int
+    eps: float
+
+    def groups(self, members: Members) -> list[Members]:
+        """Those that can share a stage."""
 
     def prepare(self) -> None:
         """On every rank, before a file is made: whatever may show that the job cannot run."""
 
-    def plan(self, pilots: Members, index: int) -> Arrays:
-        """On one rank: the arrays that fix how a stage solves its members, chosen for a few of them."""
+    def plan(self, pilots: Members, attempts: int) -> Arrays:
+        """On one rank: the arrays that fix how a stage solves its members, chosen for a few of them.
+
+        `attempts` counts the stages that these members have been on.
+        """
 
     def solver(self, stage: Arrays, points: Array) -> AbstractContextManager[BlockSolver]: ...
 
@@ -60,7 +67,11 @@ class ReferenceWorker:
     def prepare(self) -> None:
         pass
 
-    def plan(self, pilots: Members, index: int) -> Arrays:
+    def groups(self, members: Members) -> list[Members]:
+        parameters = self.problem.parameters(members.tolist())
+        return [members[rows] for rows in self.reference.mesh_groups(self.problem, parameters)]
+
+    def plan(self, pilots: Members, attempts: int) -> Arrays:
         parameters = self.problem.parameters(pilots.tolist())
         with threadpool_limits(1):
             choice = self.reference.adapt(
@@ -70,7 +81,7 @@ class ReferenceWorker:
         stage: dict[str, Any] = {"origin": frame.origin, "scale": frame.scale}
         for prefix, mesh in zip(RUNG_PREFIXES, choice.meshes, strict=True):
             stage |= {prefix + name: getattr(mesh, name) for name in ("degree", "nodes", "cells")}
-        return {**stage, "last": np.array(bool(choice.limit) or index + 1 == MAX_STAGES)}
+        return {**stage, "last": np.array(choice.exhausted or attempts + 1 >= MAX_STAGES)}
 
     @contextmanager
     def solver(self, stage: Arrays, points: Array) -> Iterator[BlockSolver]:
@@ -78,14 +89,15 @@ class ReferenceWorker:
             parameters = self.problem.parameters(members.tolist())
             self.reference.require_symmetry(self.problem, parameters)
             results = ladder.solve(parameters, self.eps)
-            found, result = ladder.assess(parameters, results), results[-1]
+            found = ladder.assess(parameters, results)
+            result = found.result
             status = np.select(
                 [found.estimate <= self.eps, np.isnan(result.reached), found.unsolvable, result.solved],
                 [Status.SOLVED, Status.UNDEFINED_DATA, Status.NO_SOLUTION, Status.INACCURATE],
                 Status.NO_SOLUTION,
             )
             if not stage["last"]:
-                status[(status != Status.SOLVED) & ~found.unsolvable] = Status.DEFERRED
+                status[(found.excess(self.eps) > 1) & ~found.unsolvable] = Status.DEFERRED
             coefficients = np.where((status == Status.SOLVED)[:, None], result.coefficients, np.nan)
             return {
                 "status": status,
@@ -97,6 +109,7 @@ class ReferenceWorker:
                 "picard_history": result.history,
                 "newton_steps": result.newton_steps,
                 "reached": result.reached,
+                "stable": result.stable & (status == Status.SOLVED),
             }
 
         with threadpool_limits(1), self.reference.Ladder(self.problem, stage_meshes(stage)) as ladder:
@@ -125,9 +138,12 @@ class OperatorWorker:
     def prepare(self) -> None:
         self._operator(())
 
-    def plan(self, pilots: Members, index: int) -> Arrays:
+    def groups(self, members: Members) -> list[Members]:
+        return [members]
+
+    def plan(self, pilots: Members, attempts: int) -> Arrays:
         """A later stage's operator is built from as many of the easier pilots as eps can be reached for."""
-        sample = pilots if index else pilots[:0]
+        sample = pilots if attempts else pilots[:0]
         while len(sample):
             try:
                 self._operator(tuple(sample.tolist()))
@@ -137,7 +153,7 @@ class OperatorWorker:
                 sample = sample[: len(sample) // 2 if isinstance(error, AccuracyError) else 0]
         return {
             "sample": sample,
-            "last": np.array(index + 1 == MAX_STAGES or (index > 0 and not len(sample))),
+            "last": np.array(attempts + 1 >= MAX_STAGES or (attempts > 0 and not len(sample))),
         }
 
     @contextmanager
@@ -163,6 +179,7 @@ class OperatorWorker:
                 "picard_history": np.zeros((count, 0)),
                 "newton_steps": np.zeros(count),
                 "reached": np.where(solved, 1, np.nan),
+                "stable": found.stable & solved,
             }
 
         yield solve
