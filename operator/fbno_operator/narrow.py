@@ -57,7 +57,7 @@ def unseen(
     u: Tensor,
     widest: tuple[float, float] | None = None,
 ) -> Unseen | None:
-    """The features that this grid and these boundary points can miss; or those below two widths, inside and on the boundary."""
+    """The features that these points can miss; or those below two widths, inside and on the boundary."""
     domain, count, d = inputs.problem.domain, len(u), inputs.problem.dimension
     low, high = (array(end.nan_to_num(0, 0, 0)) for end in u.aminmax(dim=1))
     inner = Features.join([inputs.data_features(count, False), inputs.alpha_features(low, high)], d)

@@ -1,5 +1,8 @@
 """The operator as an ordinary torch module."""
 
+import copy
+import io
+import pickle
 import subprocess
 import sys
 
@@ -9,8 +12,10 @@ import torch
 from safetensors.torch import save_file
 
 import fbno_operator
-from fbno_problem import Ball, InputError
-from known import problem, relative
+from fbno.commands.build import build as build_command
+from fbno_operator.storage import Format
+from fbno_problem import Ball, Family, InputError
+from known import CASES, problem, relative
 
 DISC = Ball(radius=1, dimension=2)
 TASK = problem(DISC, gamma=[[1, 0.2], [0.2, 0.8]], alpha="(1 + x/2)*u^2", f0="-cos(x)", g="0.2*y")
@@ -44,6 +49,12 @@ def test_every_form_of_input_gives_the_same(operator):
         (lambda op: op("k*x", 0, POINTS), "unknown name 'k'"),
         (lambda op: op(None, 0, POINTS), "numbers are needed"),
         (lambda op: op(-1, 0, POINTS, alpha="u^2"), "list of the coefficients"),
+        (lambda op: op(-1, 0, POINTS, alpha=[]), "list of the coefficients"),
+        (lambda op: op(-1, 0, POINTS, alpha=[0, 1j]), "complex"),
+        (lambda op: op(lambda x: 1j * x[:, 0], 0, POINTS), "f0 is complex"),
+        (lambda op: op(-1, np.array(1j), POINTS), "g is complex"),
+        (lambda op: op("a", 0, POINTS, parameters={"a": np.array([1j])}), "parameter a is complex"),
+        (lambda op: op.solve_members(TASK.replace(guess="1"), [0]), "another guess"),
         (lambda op: op("a", 0, POINTS, parameters={"a": []}), "no values"),
         (lambda op: op(-1, 0, [[2, 0]]), "outside the ball"),
         (lambda op: op(-1, 0, POINTS, 3), "order = 3"),
@@ -149,6 +160,54 @@ def test_a_damaged_file_is_refused(operator, tmp_path, damage, cause):
     file.write_bytes(damage(file.read_bytes()))
     with pytest.raises(InputError, match=cause):
         fbno_operator.load_operator(file)
+
+
+def test_only_a_saved_operator_is_replaced(operator, tmp_path):
+    file, other = tmp_path / "op.safetensors", Format("fbno-training", 1, "a checkpoint", "")
+    fbno_operator.save_operator(operator, file)
+    file.write_bytes(file.read_bytes()[:-100])
+    with pytest.raises(InputError, match="not a checkpoint"):
+        other.write(file, {}, {})
+    fbno_operator.save_operator(operator, file)
+    file.unlink()
+    other.write(file, {"format": "fbno-operator"}, {})
+    for contents in (file.read_bytes(), b"notes"):
+        file.write_bytes(contents)
+        with pytest.raises(InputError, match="not a saved operator"):
+            fbno_operator.save_operator(operator, file)
+        with pytest.raises(InputError, match="not a saved operator"):  # and not the build's own failure
+            build_command(CASES / "quadratic-no-solution.toml", file)
+        assert file.read_bytes() == contents
+
+
+@pytest.fixture(scope="module")
+def family_operator():
+    family = Family(size=30, parameters={"k": (1, 2), "a": (0.5, 1)})
+    return fbno_operator.build(problem(DISC, family, alpha="u^2", f0="-a*cos(k*x)"), 1e-3)
+
+
+def test_every_form_is_pickled_and_copied_after_a_call(family_operator):
+    def through_torch(module):
+        torch.save(module, file := io.BytesIO())
+        return torch.load(io.BytesIO(file.getvalue()), weights_only=False)
+
+    for module, arguments in [
+        (family_operator, (-1, 0, POINTS)),
+        (family_operator.at(POINTS), (-1, 0)),
+        (fbno_operator.specialise(family_operator, POINTS), ({"a": [0.7, 1.05], "k": 1.5},)),
+    ]:
+        expected = module(*arguments)
+        for twin in (through_torch(module), pickle.loads(pickle.dumps(module)), copy.deepcopy(module)):
+            assert torch.equal(twin(*arguments), expected)
+
+
+def test_a_loaded_operator_misreads_no_typed_row(family_operator, tmp_path):
+    fbno_operator.save_operator(family_operator, tmp_path / "op.safetensors")
+    fast = fbno_operator.specialise(fbno_operator.load_operator(tmp_path / "op.safetensors"), POINTS)
+    assert relative(fast(k=1.5, a=0.7), family_operator("-0.7*cos(1.5*x)", 0, POINTS).numpy()) < 1e-3
+    assert fast(family_operator.problem.parameters(range(3))).shape == (3, len(POINTS))
+    with pytest.raises(InputError, match="without names"):
+        fast([[1.5, 0.7]])
 
 
 def test_another_programs_file_is_refused(tmp_path):
