@@ -1,6 +1,7 @@
 """The command as users run it: in a process of its own where that matters, and otherwise through `main`."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -171,3 +172,13 @@ def test_verify_under_mpiexec_reuses_stored_truth_and_reports_once(tmp_path):
 def test_every_public_name_exists():
     assert sorted(fbno._MODULES) == sorted(fbno.__all__)
     assert all(getattr(fbno, name).__name__ == name for name in fbno.__all__)
+
+
+def test_printed_numbers_keep_their_digits_beside_a_large_offset(run, tmp_path):
+    (tmp_path / "p.toml").write_text(
+        '[domain]\nshape = "ball"\nradius = 1\ndimension = 2\n[equation]\ng = "1e9 + 0.125 + 1234567.25*x"'
+    )
+    solve = ["solve", "p.toml", "--with", "operator", "--eps", 1e-2]
+    result, line = json.loads(run(*solve, "--json")[1]), run(*solve)[1].splitlines()[-1]
+    u, *gradient = map(float, re.search(r"= (\S+) +grad u = \((.+), (.+)\)", line).groups())
+    assert [u, *gradient] == pytest.approx([*result["u"], *result["grad"][0]], rel=1e-14)
