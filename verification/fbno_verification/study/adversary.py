@@ -33,7 +33,8 @@ def _ascend(bench: Workbench, choice: Choice, starts: Array) -> Array:
     for stride in (*_STRIDES, 0):
         with torch.enable_grad():
             values = torch.tensor(rows, requires_grad=True)
-            inputs, points = Inputs.of_rows(problem, values), yardstick.points[::_EVERY]
+            named = dict(zip(problem.parameter_names, values.T, strict=True))
+            inputs, points = Inputs(problem, problem.f0, problem.g, None, named), yardstick.points[::_EVERY]
             u, truth = (op.solve_inputs(inputs, check=False)(points) for op in (small, converged))
             errors, norms = ((v.square() @ weights).abs() for v in (u - truth, truth))
             errors = errors / torch.where(norms > 0, norms, torch.inf)  # a zero member is no candidate
