@@ -75,6 +75,8 @@ def solve(
 
     summary: dict[str, Any] = {
         "error_estimate": float(solutions.error_estimate[0]),
+        "grad_error_estimate": float(solutions.grad_error_estimate[0]),
+        "stable": bool(solutions.stable[0]),
         "picard_steps": int(solutions.picard_steps[0]),
         "contraction": float(solutions.contraction[0]),
         **{key: value for key, value in solutions.details.items() if key != "picard_steps"},

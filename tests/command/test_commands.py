@@ -56,6 +56,8 @@ def test_solve_gives_u_and_its_gradient_at_the_points(run, tmp_path, solver):
         -4 * points / (4 + (points**2).sum(axis=1, keepdims=True)), abs=1e-4
     )
     assert result["error_estimate"] <= 1e-6
+    assert result["stable"] is True
+    assert 0 < result["grad_error_estimate"] < 1e-3
     assert result["contraction"] == pytest.approx(0.313, abs=0.005)
     assert result["picard_steps"] > 5
     with h5py.File(tmp_path / "u.vtkhdf") as file:
