@@ -94,7 +94,7 @@ class Checker(Stored):
         self, green: Green, inputs: Inputs, box: Box, u: Tensor, widest: tuple[float, float] | None = None
     ) -> Unseen | None:
         """The narrow features that the estimate's own points can miss."""
-        return unseen(inputs, box, self.volume.grid, green.harmonics.checks, self.boundary_probes, u, widest)
+        return unseen(inputs, box, green, self.volume.grid, self.boundary_probes, u, widest)
 
     def estimate(
         self,

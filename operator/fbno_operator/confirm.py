@@ -4,14 +4,17 @@ Interval arithmetic also suspects some smooth places. The operator cannot refine
 would cost it a finer grid everywhere. A high difference at the feature's own scale tells the two apart.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
-from fbno_problem import Array, Domain, Expression
+from fbno_problem import Array, Ball, Domain, Expression, coordinates, polynomial_in
 from fbno_problem.evaluation import evaluate
+from fbno_problem.expression import apply, number, symbol
 from fbno_problem.features import Features, narrow_features
+from fbno_problem.intervals import Interval, enclose_on_boxes
 
 _ORDER = 8  # of the difference: up to 70 times a peak's height, and next to nothing for a smooth function
 _STEPS = np.arange(-_ORDER, _ORDER + 1)  # where a line through the feature is sampled
@@ -21,6 +24,8 @@ _WIDE = 1 / 32
 _FULL = (
     0.1  # the least difference over the values' range, for a ridge three times as wide as it was said to be
 )
+_CIRCLE = Ball(radius=1, dimension=2)
+_PEAK = 3  # the most by which a peak is higher than the lines show
 _SMOOTH = 0.03  # below this share of that, a peak is about 1e-4 of its background's change around it
 
 
@@ -43,9 +48,12 @@ def confirmed_features(
         :, None, None
     ] + np.multiply.outer(steps, directions[:, None] * _STEPS[:, None])
     count = found.members.max() + 1
-    own = {name: np.resize(column, count)[found.members, None, None] for name, column in values.items()}
+    own = {name: np.resize(column, count)[found.members] for name, column in values.items()}
+    ranges = {name: Interval(column, column) for name, column in own.items()}
     if u is not None:
-        own["u"] = np.linspace(*u, 3)[:, found.members, None, None]
+        ranges["u"] = Interval(*(end[found.members] for end in u))
+        own["u"] = np.linspace(*ranges["u"], 3)
+    own = {name: column[..., None, None] for name, column in own.items()}
 
     def sample(points: Array) -> Array:
         return evaluate(expression, points, own).reshape(-1, *points.shape[:-1])
@@ -62,6 +70,31 @@ def confirmed_features(
     with np.errstate(all="ignore"):
         rough = largest(np.abs(np.diff(on, _ORDER))) - 2**_ORDER * np.finfo(float).eps * largest(np.abs(on))
         spread = np.fmax(*(largest(v) + largest(-v) for v in (around, on)))
-        # Where the values are undefined or show nothing at all, the suspect stands.
-        shares = np.where(spread > 0, np.fmin(rough / (_FULL * spread), 1), 1)
-    return replace(found, masses=found.masses * shares)[shares > _SMOOTH]
+        shares = np.fmin(rough / (_FULL * spread), 1)
+        # A mass comes of an enclosure, which is far too wide where terms cancel.
+        low, high = enclose_on_boxes(expression, found.centres, found.widths, ranges)
+        heights = np.fmin(_PEAK * spread / (high - low), 1)
+    # Where the values are undefined or show nothing at all, the suspect stands.
+    shares, heights = np.where(spread > 0, shares, 1), np.where(heights > 0, heights, 1)
+    return replace(found, masses=found.masses * shares * heights)[shares > _SMOOTH]
+
+
+def features_in_u(alpha: Expression, domain: Domain, nodes: Array, u: Array) -> Features:
+    """A narrow peak of alpha in u makes a thin layer along a level set. Each is placed at the node nearest to it."""
+    low, high, d = u.min(axis=1), u.max(axis=1), domain.dimension
+    if polynomial_in(alpha, "u") is not None or not (high > low).any():
+        return Features.join([], d)
+    # The search runs along a circle whose first coordinate stands for u. Its range is rounded, so that it recurs.
+    unit = 2.0 ** math.ceil(math.log2(high.max() - low.min()) - 3)
+    start, end = math.floor(low.min() / unit) * unit, math.ceil(high.max() / unit) * unit
+    middle, half = (start + end) / 2, (end - start) / 2
+    fixed = dict(zip(coordinates(d), map(number, domain.interior(3)[1]), strict=True))
+    fixed["u"] = symbol("x1") * half + middle
+    along = alpha.fold(lambda node, args: apply(node.op, *args) if args else fixed.get(node.name, node))
+    found = confirmed_features(along, _CIRCLE, {}, on_boundary=True)
+    levels = middle + half * found.centres[:, 0]
+    members, which = np.nonzero((low[:, None] < levels) & (levels < high[:, None]))
+    found, shares = found[which], half / (high - low)[members]
+    nearest = [np.abs(u[m] - level).argmin() for m, level in zip(members, levels[which], strict=True)]
+    widths, masses = found.widths * shares * domain.size, found.masses * shares * domain.volume
+    return replace(found, members=members, centres=nodes[nearest], widths=widths, masses=masses)

@@ -11,7 +11,7 @@ from torch import Tensor
 from fbno_problem import Array, Expression, InputError, Problem, coordinates, separate
 from fbno_problem.features import Features
 
-from .confirm import confirmed_features
+from .confirm import confirmed_features, features_in_u
 from .stored import tensor
 
 Function: TypeAlias = (
@@ -208,11 +208,14 @@ class Inputs:
             self._features[on_boundary] = self._narrow(self.g if on_boundary else self.f0, count, on_boundary)
         return self._features[on_boundary]
 
-    def alpha_features(self, low: Array, high: Array) -> Features:
-        """Those of alpha, while each member's u is between these."""
-        problem = self.problem
+    def alpha_features(self, nodes: Array, u: Array) -> Features:
+        """Those of alpha, for members whose values at the nodes are u."""
+        problem, low, high = self.problem, u.min(axis=1), u.max(axis=1)
         if self.alpha is None:
-            return confirmed_features(problem.alpha, problem.domain, {}, u=(low, high))
+            in_x = confirmed_features(problem.alpha, problem.domain, {}, u=(low, high))
+            return Features.join(
+                [in_x, features_in_u(problem.alpha, problem.domain, nodes, u)], problem.dimension
+            )
         terms, largest = [self._narrow(a, len(low), False) for a in self.alpha], np.maximum(-low, high)
         scaled = [replace(f, masses=f.masses * largest[f.members] ** h) for h, f in enumerate(terms)]
         return Features.join(scaled, problem.dimension)

@@ -275,6 +275,7 @@ class Ladder:
         good = result.converged
         if not good.any():
             return None
+        result = replace(result, u=torch.where(good[:, None], result.u, 0))
         source, w_g, u = result.source[good], w_g[good], result.u[good]
         picard = replace(picard, forcing=picard.forcing[good], w_g=picard.w_g[good], damping=result.damping)
         shares = varying_share(u, self.eps) if self.eps else torch.ones_like(u[:, 0])

@@ -13,6 +13,7 @@ from fbno_problem.domain import show_point
 from fbno_problem.features import Features
 
 from .box import Box
+from .green import Green
 from .grid import Grid
 from .inputs import Inputs
 from .stored import array
@@ -51,16 +52,17 @@ def seen_width(box: Box, shape: Sequence[int]) -> float:
 def unseen(
     inputs: Inputs,
     box: Box,
+    green: Green,
     grid: Grid,
-    checks: Tensor,
     probes: Tensor,
     u: Tensor,
     widest: tuple[float, float] | None = None,
 ) -> Unseen | None:
     """The features that these points can miss; or those below two widths, inside and on the boundary."""
     domain, count, d = inputs.problem.domain, len(u), inputs.problem.dimension
-    low, high = (array(end.nan_to_num(0, 0, 0)) for end in u.aminmax(dim=1))
-    inner = Features.join([inputs.data_features(count, False), inputs.alpha_features(low, high)], d)
+    checks, values = green.harmonics.checks, array(u.nan_to_num(0, 0, 0))
+    of_alpha = inputs.alpha_features(array(box.physical(green.grid.nodes)), values)
+    inner = Features.join([inputs.data_features(count, False), of_alpha], d)
     outer = inputs.data_features(count, True)
     if not len(inner) + len(outer):
         return None

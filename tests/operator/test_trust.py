@@ -88,6 +88,11 @@ def test_a_feature_that_no_grid_resolves_is_refused_at_the_first(equation):
     assert not lines
 
 
+def test_a_narrow_peak_of_alpha_in_u_is_refused_only_if_u_reaches_it():
+    built = fbno_operator.build(problem(DISC, alpha="1e4*exp(-((u - 0.3)/1e-6)^2)", f0=-1))
+    assert built.solve([-1, -2], 0).ok.tolist() == [True, False]
+
+
 def test_a_feature_too_faint_to_matter_is_no_obstacle():
     solution = fbno_operator.solve(problem(DISC, f0=f"-1 - 1e-8*{CHARGE}"))
     assert relative(solution.evaluate(POINTS)[0], (1 - (POINTS**2).sum(axis=1)) / 4) < 1e-4
