@@ -13,6 +13,9 @@ from .workbench import Workbench
 _ROUNDING = 1e-9
 _ESTIMATES = 3  # an error may be this many times its estimate
 _ON_BOUNDARY = 100  # the error on the boundary, in units of the estimate for the error inside
+_ON_HALF = (
+    10  # the same for its median: a kink in g spoils a small part of the boundary, and flat cells all of it
+)
 
 
 def checks(bench: Workbench, finest: dict[str, Choice], layered: dict[str, Choice]) -> list[Check]:
@@ -24,15 +27,19 @@ def checks(bench: Workbench, finest: dict[str, Choice], layered: dict[str, Choic
 
     named = problem.named(problem.parameters(bench.members))
     surface = problem.domain.boundary(500).points
-    misfit = np.sqrt(
-        np.mean((bench.truth.evaluate(surface) - evaluate(problem.g, surface, named)) ** 2, axis=1)
-    )
+    misfit = np.abs(bench.truth.evaluate(surface) - evaluate(problem.g, surface, named))
+    misfit /= yardstick.scales("L2")[:, None]
     found = [
         Check.of(
             "The reference equals g on the true boundary",
-            (misfit / yardstick.scales("L2")).max(),
+            np.sqrt(np.mean(misfit**2, axis=1)).max(),
             _ON_BOUNDARY * reference + _ROUNDING,
-        )
+        ),
+        Check.of(
+            "The same, more closely, on half of the boundary",
+            np.median(misfit, axis=1).max(),
+            _ON_HALF * reference + _ROUNDING,
+        ),
     ]
 
     for build, choice in finest.items():
