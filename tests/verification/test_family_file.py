@@ -93,6 +93,8 @@ def test_any_damaged_dataset_is_refused(intact, copy, replacement):
         file.visititems(
             lambda name, item: datasets.update({name: item[()]} if hasattr(item, "shape") else {})
         )
+    if not replacement:
+        del datasets["stable"]  # files of the first release have none
     for name, data in datasets.items():
         with h5py.File(shutil.copyfile(intact, copy), "r+") as file:
             del file[name]
