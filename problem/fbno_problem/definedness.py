@@ -42,6 +42,12 @@ def is_root(node: Expression) -> bool:
     return node.op == "sqrt" or fractional
 
 
+def has_kinks(expression: Expression, name: str = "") -> bool:
+    """Whether some derivative may jump or be infinite: one by the named symbol, or by any."""
+    nodes = (node for node in expression.nodes if not name or name in node.symbols)
+    return any(node.op in ("abs", "min", "max", "sign") or is_root(node) for node in nodes)
+
+
 def require_defined(
     expression: Expression, domain: Domain, ranges: Mapping[str, tuple[float, float]], on_boundary: bool
 ) -> Expression:

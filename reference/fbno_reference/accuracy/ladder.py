@@ -8,6 +8,7 @@ import numpy as np
 from mpi4py import MPI
 
 from fbno_problem import Problem
+from fbno_problem.definedness import has_kinks
 from fbno_problem.features import Features
 
 from ..arrays import Flags, Floats
@@ -16,9 +17,10 @@ from ..mesh.curved import CurvedMesh
 from ..solver.branch import Route
 from ..solver.contraction import contraction
 from ..solver.linear import Method
+from ..solver.linearised import Linearised
 from ..solver.newton import SHORTEST_STRIDE
 from .measures import BoundaryMisfit, Difference, MissedSource, Norms, transform
-from .unseen import Unseen
+from .unseen import Places, Unseen
 
 RUNGS = 3
 # If each degree multiplies the difference by q, the error is q times the last one where differences
@@ -146,7 +148,7 @@ class Ladder:
     @np.errstate(all="ignore")
     def assess(self, parameters: Floats, results: Sequence[Result], locate: bool = False) -> Assessment:
         groups, (_, middle, top), system = self._groups(len(parameters)), results, self.top.system
-        parts = [self._measure(parameters[g], [r.coefficients[g] for r in results], locate) for g in groups]
+        parts = [self._measure(parameters[g], [r[g] for r in results], locate) for g in groups]
         estimate, ratio, indicators = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
         unseen = self._relative_unseen(parameters, top.last)
         missed = np.bincount(unseen.members, unseen.masses, len(parameters))
@@ -188,17 +190,37 @@ class Ladder:
             self._norms.squared(local - transform(lowered, local)), self.top.system.norm(u)[:, None] ** 2
         )
 
-    def _changes(self, parameters: Floats, u: list[Floats]) -> tuple[Floats, Floats, Floats]:
+    def _changes(self, parameters: Floats, results: Sequence[Result]) -> tuple[Floats, Floats, Floats]:
         """Cell by cell: the differences between the degrees, and the one that a finer quadrature makes."""
-        first, second = self._differences
-        before = transform(second.raise_degree, first(u[0], u[1]))
-        return before, second(u[1], u[2]), self._missed(parameters, u[2])
+        (first, second), system, top = self._differences, self.top.system, results[2]
+        u, problem = [result.coefficients for result in results], self.problem
+        rough = (
+            has_kinks(problem.f0)
+            or has_kinks(problem.alpha)
+            or bool(len(Places.of(problem, parameters).features))
+        )
+        loads = self._missed(parameters, u[2], rough)
+        missed, last = system.linear.solve(loads), second(u[1], u[2])
+        # A strong alpha damps or amplifies that change, which matters where it is the larger part.
+        for k in np.flatnonzero(top.stable & (top.route > Route.PICARD)):
+            if SAFETY * np.abs(missed[k]).max() > LEAST_FACTOR * np.abs(last[k]).max():
+                with Linearised(system) as linearised:
+                    slope = system.loads.chord(u[2][[k]], missed[[k]])
+                    response = linearised.solve(-slope, loads[[k]], ITERATION_SHARE)
+                missed[k] = missed[k] if response is None else response
+        return (
+            transform(second.raise_degree, first(u[0], u[1])),
+            last,
+            missed.take(self.top.mesh.cells, axis=1),
+        )
 
-    def _measure(self, parameters: Floats, u: list[Floats], locate: bool) -> tuple[Floats, Floats, Floats]:
-        norms, changes = self._norms, self._changes(parameters, u)
+    def _measure(
+        self, parameters: Floats, results: Sequence[Result], locate: bool
+    ) -> tuple[Floats, Floats, Floats]:
+        norms, changes, u = self._norms, self._changes(parameters, results), results[2].coefficients
         squares, ratio = _extrapolated(norms.squared, *changes)
-        misfit = self._misfit(parameters, u[2])
-        size = norms.squared(u[2].take(self.top.mesh.cells, axis=1)).sum(axis=1)
+        misfit = self._misfit(parameters, u)
+        size = norms.squared(u.take(self.top.mesh.cells, axis=1)).sum(axis=1)
         total = sum(squares) + misfit.sum(axis=1)
         estimate = np.sqrt(_divide(total, size))
         if not locate:
@@ -213,9 +235,9 @@ class Ladder:
         system, squared, unseen = self.top.system, self._norms.gradient_squared, found.unseen
         errors, sizes = np.zeros((2, len(parameters)))
         for group in self._groups(len(parameters)):
-            u = [result.coefficients[group] for result in results]
-            errors[group] = np.sqrt(sum(_extrapolated(squared, *self._changes(parameters[group], u))[0]))
-            sizes[group] = np.sqrt(squared(u[2].take(self.top.mesh.cells, axis=1)).sum(axis=1))
+            own = [result[group] for result in results]
+            errors[group] = np.sqrt(sum(_extrapolated(squared, *self._changes(parameters[group], own))[0]))
+            sizes[group] = np.sqrt(squared(own[2].coefficients.take(self.top.mesh.cells, axis=1)).sum(axis=1))
         # The gradient of a narrow charge's potential is larger by the root of its narrowness.
         narrow = np.bincount(unseen.members, unseen.masses / np.sqrt(unseen.widths), len(parameters))
         norms = system.norm(found.result.coefficients)

@@ -1,4 +1,4 @@
-"""Three measures of a solution's error. Each gives squared L2 norms with the shape (members, cells)."""
+"""Three measures of a solution's error."""
 
 from functools import cached_property
 from math import ceil, factorial, pi
@@ -7,7 +7,7 @@ import numpy as np
 
 from fbno_problem.ranks import on_every_rank
 
-from ..arrays import Floats
+from ..arrays import Flags, Floats
 from ..mesh.curved import CurvedMesh, inverses
 from ..mesh.element import element, product_rule, quadrature_rule
 from ..parallel import summed
@@ -84,34 +84,46 @@ class Difference:
 
 
 class MissedSource:
-    """The change in u when the large cells' loads are integrated by a much finer rule."""
+    """The change in the loads when they are integrated by a much finer rule.
+
+    On small cells the degrees' differences show that change, unless the data are rough: the rules of
+    neighbouring degrees can then err alike.
+    """
 
     def __init__(self, system: System) -> None:
         self.system = system
-        mesh, shape, volumes = system.mesh, system.mesh.element, system.volumes
-        usual = quadrature_rule(shape.dimension, shape.quadrature_degree)
-        large = volumes > len(usual[1]) * volumes.sum() / INNER_SAMPLES
-        side = max(
+        shape, volumes = system.mesh.element, system.volumes
+        self._usual = quadrature_rule(shape.dimension, shape.quadrature_degree)
+        self._large = large = volumes > len(self._usual[1]) * volumes.sum() / INNER_SAMPLES
+        self._side = max(
             shape.degree + 2, ceil((INNER_SAMPLES / max(int(large.sum()), 1)) ** (1 / shape.dimension))
         )
-        rules = (usual, product_rule(shape.dimension, side))
-        even = (len(usual[1]) * factorial(shape.dimension)) ** (1 / shape.dimension)
-        self.sides = np.where(large, max(side, even), even)
+        even = (len(self._usual[1]) * factorial(shape.dimension)) ** (1 / shape.dimension)
+        self.sides = np.where(large, max(self._side, even), even)
         """For each cell, how many samples lie along an edge."""
-        cells = system.loads.cells[large[system.loads.cells]]
-        self._rules = on_every_rank(
-            system.comm, lambda: [Loads(system.problem, mesh, r, cells) for r in rules]
+        self._on_large = self._rules(large, self._side)
+
+    @cached_property
+    def _on_small(self) -> list[Loads]:
+        return self._rules(~self._large, self.system.mesh.degree + 3)
+
+    def _rules(self, chosen: Flags, side: int) -> list[Loads]:
+        system, cells = self.system, self.system.loads.cells[chosen[self.system.loads.cells]]
+        rules = self._usual, product_rule(system.mesh.element.dimension, side)
+        return on_every_rank(
+            system.comm, lambda: [Loads(system.problem, system.mesh, r, cells) for r in rules]
         )
 
-    def __call__(self, parameters: Floats, u: Floats) -> Floats:
-        usual, fine = (rule.reaction(u) - rule.source(parameters) for rule in self._rules)
-        return self.system.linear.solve(summed(self.system.comm, fine - usual)).take(
-            self.system.mesh.cells, axis=1
-        )
+    def __call__(self, parameters: Floats, u: Floats, rough: bool) -> Floats:
+        change = np.zeros_like(u)
+        for rules in [self._on_large, self._on_small] if rough else [self._on_large]:
+            usual, fine = (rule.reaction(u) - rule.source(parameters) for rule in rules)
+            change += fine - usual
+        return summed(self.system.comm, change)
 
 
 class BoundaryMisfit:
-    """What u misses of g between the boundary nodes, weighted by the depth to which that reaches."""
+    """(members, cells): the square of what u misses of g between the boundary nodes, weighted by the depth to which that reaches."""
 
     def __init__(self, system: System) -> None:
         mesh, problem, shape = system.mesh, system.problem, system.mesh.element

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from fbno_problem import Problem, derivative
-from fbno_problem.definedness import is_root
+from fbno_problem.definedness import has_kinks
 
 from ..arrays import Floats, Integers
 from ..mesh.curved import CurvedMesh
@@ -35,10 +35,7 @@ class Loads:
         self._weights = weights.ravel() * mesh.frame.scale**2 / diffusion_unit(problem)
         self.points = into_domain(problem, mesh.frame.to_space(points).reshape(-1, problem.dimension))
         self._alpha = Field(horner_form(with_clamped_roots(problem.alpha)), self.points)
-        self._kinked = any(
-            "u" in node.symbols and (node.op in ("abs", "min", "max") or is_root(node))
-            for node in problem.alpha.nodes
-        )
+        self._kinked = has_kinks(problem.alpha, "u")
         self._f0 = FamilyField(problem.f0, problem.parameter_names, self.points)
         size = self._nodes.size
         self._scatter = csr_array(

@@ -13,6 +13,8 @@ KRYLOV_TOLERANCE = 1e-4
 ROUNDING = 1e-12
 # Where alpha has a kink or an infinite slope, steps may stall. Below this size they count as a remainder.
 ROUGH = 1e-4
+# The ratio of the next step to the last is taken as this power of the last ratio: 2 in theory, and 1 at a kink.
+ORDER = 1.5
 # A line search ends where the energy's slope has fallen to this share of its first value.
 FLAT, SEARCH_STEPS = 0.2, 30
 # In a continuation: solutions on the way need only guide the next step, and one that takes long is off the branch.
@@ -66,7 +68,7 @@ class Newton:
                 relative <= tolerance * system.varying_share(u + direction)[0]
                 or last / 2 < relative <= ROUNDING
             ):
-                return Root(u + direction, relative * min(relative / last, 1))
+                return Root(u + direction, relative * min(relative / last, 1) ** ORDER)
             if (found := (self._descend if stable else self._backtrack)(u, direction, residual)) is None:
                 break
             step, residual, last = *found, relative
