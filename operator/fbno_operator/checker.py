@@ -16,7 +16,7 @@ from torch import Tensor
 
 from .box import Box, Geometry
 from .dense import Linear
-from .green import Field, Green, Volume
+from .green import Green, Volume
 from .inputs import Inputs
 from .narrow import Unseen, unseen
 from .picard import Picard, tangent
@@ -159,20 +159,25 @@ class Checker(Stored):
             misfits = misfits + (data.unseen.boundary.sqrt() / norm[:, None]).square()
         return Estimate(interior / norm, misfits.sum(dim=1).sqrt(), misfits, u, (finer, source - feedback))
 
-    def gradient_error(self, green: Green, box: Box, field: Field, estimate: Estimate) -> Tensor:
-        """The relative L2 error of the field's gradient, from the estimate of its own."""
-        fine, (finer, own) = self.fine(green), estimate.sources
-        better, ours, whole = (
-            (operator.gradient(part, fine.grid) @ box.matrix).flatten(1)
-            for operator, part in ((fine, fine.field(finer)), (green, green.field(own)), (green, field))
-        )
+    def gradient_error(
+        self, green: Green, box: Box, source: Tensor, w_g: Tensor, estimate: Estimate
+    ) -> Tensor:
+        """The relative L2 error of the gradient of w_g + G source, from the estimate of its own."""
+        fine = self.fine(green)
+
+        def norms(finer: Tensor, own: Tensor, source: Tensor, w_g: Tensor) -> Tensor:
+            error = fine.gradient(fine.field(finer), fine.grid) - green.gradient(green.field(own), fine.grid)
+            whole = green.gradient(green.field(source).plus(w_g), fine.grid)
+            return torch.stack([rms((gradient @ box.matrix).flatten(1)) for gradient in (error, whole)])
+
+        blocks = zip(*(rows.split(FEW) for rows in (*estimate.sources, source, w_g)), strict=True)
+        inside, whole = torch.cat([norms(*block) for block in blocks], dim=1)
         # A misfit's waves are two spacings of the poles long, and fall off inward as fast as they turn.
         checks = box.physical(green.harmonics.checks)
         gaps = KDTree(array(checks)).query(array(checks), 2)[0][:, 1]
         waves = checks.new_tensor(_WAVES_PER_GAP / gaps)
         boundary = (estimate.misfits @ waves.square() / checks.shape[1]).sqrt() * rms(estimate.u)
-        error = torch.hypot(SAFETY * rms(better - ours), boundary)
-        return error / rms(whole).clamp(min=torch.finfo(whole.dtype).tiny)
+        return torch.hypot(SAFETY * inside, boundary) / whole.clamp(min=torch.finfo(whole.dtype).tiny)
 
     def _missed_source(self, fine: Green, seen: Tensor, probed: Tensor) -> Tensor:
         """The potential of what the probes find of the source and no node does, as if spread evenly."""

@@ -41,7 +41,7 @@ _COSTLY_NODES = 8000  # a coarser grid takes too little time to be worth a forec
 _OPTIMISM = 1.5  # a forecast allows for an order of convergence this many times the best that was seen
 _DIVERGES = (
     "Picard's iteration does not converge, with or without damping. The problem has no solution, or none that "
-    "this iteration reaches; smaller data or a weaker alpha would"
+    "this iteration reaches; smaller data or a weaker alpha would. The reference reaches more"
 )
 
 

@@ -235,7 +235,7 @@ class NeuralOperator(Stored):
         samples = self.sample(inputs, check=True)
         picard = self.picard(samples[0], w_g, samples[2:], members * _CHECKING_STEPS)
         estimate = self._estimate(inputs, samples, picard, source, w_g, members)[0]
-        return self.checker.gradient_error(self.green, self.box, self.green.field(source).plus(w_g), estimate)
+        return self.checker.gradient_error(self.green, self.box, source, w_g, estimate)
 
     def unroll(self, f0: Tensor, g: Tensor) -> Callable[[int], Solutions]:
         """For inputs from `sample`, the unchecked output of the network with any number of steps.
