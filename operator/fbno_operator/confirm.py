@@ -25,6 +25,7 @@ _FULL = (
     0.1  # the least difference over the values' range, for a ridge three times as wide as it was said to be
 )
 _CIRCLE = Ball(radius=1, dimension=2)
+_ZOOMS, _SHARP = 3, 0.6  # a second difference of this share of the range marks a peak under three steps wide
 _PEAK = 3  # the most by which a peak is higher than the lines show
 _SMOOTH = 0.03  # below this share of that, a peak is about 1e-4 of its background's change around it
 
@@ -40,13 +41,6 @@ def confirmed_features(
     found, d = narrow_features(expression, domain, values, on_boundary, u), domain.dimension
     if not len(found):
         return found
-    # Oblique, because data often vanish along the axes.
-    directions = np.linalg.qr(np.random.default_rng(0).normal(size=(d, d)))[0]
-    steps = np.clip(_WIDE * domain.size, found.widths / 2, found.widths)
-    outside = ~domain.inside(found.centres)[:, None]
-    lines = np.where(outside, domain.nearest(found.centres).points, found.centres)[
-        :, None, None
-    ] + np.multiply.outer(steps, directions[:, None] * _STEPS[:, None])
     count = found.members.max() + 1
     own = {name: np.resize(column, count)[found.members] for name, column in values.items()}
     ranges = {name: Interval(column, column) for name, column in own.items()}
@@ -55,28 +49,58 @@ def confirmed_features(
         own["u"] = np.linspace(*ranges["u"], 3)
     own = {name: column[..., None, None] for name, column in own.items()}
 
+    # Oblique, because data often vanish along the axes.
+    directions = np.linalg.qr(np.random.default_rng(0).normal(size=(d, d)))[0][:, None] * _STEPS[:, None]
+
+    def lines(centres: Array, steps: Array) -> Array:
+        """Shape (features, d, points, d)."""
+        return centres[:, None, None] + np.multiply.outer(steps, directions)
+
+    def feet(points: Array) -> Array:
+        return domain.nearest(points.reshape(-1, d)).points.reshape(points.shape)
+
     def sample(points: Array) -> Array:
         return evaluate(expression, points, own).reshape(-1, *points.shape[:-1])
 
-    flat = lines.reshape(-1, d)
+    # On the boundary a search can hit a peak by luck, and overstate its width. So close in while it looks sharp.
+    for _ in range(_ZOOMS * on_boundary):
+        points = feet(lines(found.centres, found.widths / _ORDER))
+        near = sample(points)[0]
+        bends = np.nan_to_num(np.abs(np.diff(near, 2))).reshape(len(found), -1)
+        level = near - np.linspace(near[..., 0], near[..., -1], len(_STEPS), axis=-1)
+        sharp = bends.max(axis=1) > _SHARP * np.ptp(level, axis=(1, 2)) + _rounding(
+            np.abs(near).max(axis=(1, 2))
+        )
+        peaks = points[:, :, 1:-1].reshape(len(found), -1, d)[np.arange(len(found)), bends.argmax(axis=1)]
+        centres = np.where(sharp[:, None], peaks, found.centres)
+        found = replace(found, centres=centres, widths=np.where(sharp, found.widths / 4, found.widths))
+
+    centres = np.where(domain.inside(found.centres)[:, None], found.centres, feet(found.centres))
+    points = lines(centres, np.clip(_WIDE * domain.size, found.widths / 2, found.widths))
     if on_boundary:  # g may be constant there, while its mass was judged by what it does nearby
-        around, on = sample(lines), sample(domain.nearest(flat).points.reshape(lines.shape))
+        around, on = sample(points), sample(feet(points))
     else:
-        around = on = np.where(domain.contains(flat).reshape(lines.shape[:-1]), sample(lines), np.nan)
+        inside = domain.contains(points.reshape(-1, d)).reshape(points.shape[:-1])
+        around = on = np.where(inside, sample(points), np.nan)
 
     def largest(array: Array) -> Array:
         return np.asarray(np.fmax.reduce(array, axis=(0, 2, 3)))
 
     with np.errstate(all="ignore"):
-        rough = largest(np.abs(np.diff(on, _ORDER))) - 2**_ORDER * np.finfo(float).eps * largest(np.abs(on))
+        rough = largest(np.abs(np.diff(on, _ORDER))) - _rounding(largest(np.abs(on)))
         spread = np.fmax(*(largest(v) + largest(-v) for v in (around, on)))
         shares = np.fmin(rough / (_FULL * spread), 1)
         # A mass comes of an enclosure, which is far too wide where terms cancel.
         low, high = enclose_on_boxes(expression, found.centres, found.widths, ranges)
         heights = np.fmin(_PEAK * spread / (high - low), 1)
     # Where the values are undefined or show nothing at all, the suspect stands.
-    shares, heights = np.where(spread > 0, shares, 1), np.where(heights > 0, heights, 1)
+    shares, heights = np.where(spread > 0, shares, 1), np.where((heights > 0) & (not on_boundary), heights, 1)
     return replace(found, masses=found.masses * shares * heights)[shares > _SMOOTH]
+
+
+def _rounding(sizes: Array) -> Array:
+    """What rounding adds to a high difference of values of these sizes."""
+    return np.asarray(2**_ORDER * np.finfo(float).eps * sizes)
 
 
 def features_in_u(alpha: Expression, domain: Domain, nodes: Array, u: Array) -> Features:

@@ -37,6 +37,7 @@ _FUTILE = 12  # if this many times the poles have not halved the misfit, more wi
 _ROUNDING_FLOOR = 1e-9  # below this, a refinement that does not help means that rounding has taken over
 _LAST_DIGITS = 1e-11  # likewise, for an error that is small only beside u's offset
 _COARSEST_ERROR = 0.02  # the most that the first boundary fit leaves at a point, relatively
+_CHEAP_POLES = 500  # a fit with fewer takes a fraction of a second
 _COSTLY_NODES = 8000  # a coarser grid takes too little time to be worth a forecast
 _OPTIMISM = 1.5  # a forecast allows for an order of convergence this many times the best that was seen
 _DIVERGES = (
@@ -182,7 +183,7 @@ class Ladder:
                 # Each part disturbs the measurement of the other, so one that is far smaller waits.
                 finer_grid = not interior <= max(0.7 * self.target, 0.3 * boundary)
                 wants_boundary = boundary > max(0.7 * self.target, 0.3 * interior)
-                if boundary < 0.5 * halved[1]:
+                if boundary <= 0.5 * halved[1]:
                     halved = harmonics.poles.size, boundary
                 futile = harmonics.poles.size > _FUTILE * halved[0]
                 finer_boundary = self._finer(placement, rung) if wants_boundary and not futile else None
@@ -211,8 +212,11 @@ class Ladder:
     def _finer(self, placement: Placement, rung: Rung) -> Placement | None:
         """More poles where the misfit is, unless there is no room for a useful number more."""
         count, d = len(placement.feet.points), self.problem.dimension
-        narrow = len(self.inputs.data_features(len(rung.limit.u), on_boundary=True)) > 0
-        misfits = rung.estimate.misfits.amax(dim=0).numpy()
+        narrow = (
+            count < _CHEAP_POLES and len(self.inputs.data_features(len(rung.limit.u), on_boundary=True)) > 0
+        )
+        # They are infinite while u is zero for want of poles at g's only feature.
+        misfits = rung.estimate.misfits.amax(dim=0).nan_to_num(posinf=1).numpy()
         growth = np.clip((rung.estimate.boundary.max().item() / self.target) ** 0.25, 1.8, 3.5)
 
         def placed(growth: float, reach: float) -> Placement:

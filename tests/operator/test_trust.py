@@ -93,6 +93,17 @@ def test_a_narrow_peak_of_alpha_in_u_is_refused_only_if_u_reaches_it():
     assert built.solve([-1, -2], 0).ok.tolist() == [True, False]
 
 
+def test_a_spike_in_g_is_resolved_or_refused():
+    def spike(width):
+        return problem(DISC, g=f"exp(-((x - 0.6)^2 + (y - 0.8)^2)/{width}^2)")
+
+    # At the centre, u is the mean of g.
+    found = fbno_operator.solve(spike(0.001), 1e-3).evaluate([[0, 0]])
+    assert found.item() == pytest.approx(0.001 / (2 * np.pi**0.5), rel=1e-3)
+    with pytest.raises(AccuracyError, match=r"feature at \(0\.6, 0\.8\)"):
+        fbno_operator.solve(spike(1e-5), 1e-3)
+
+
 def test_a_feature_too_faint_to_matter_is_no_obstacle():
     solution = fbno_operator.solve(problem(DISC, f0=f"-1 - 1e-8*{CHARGE}"))
     assert relative(solution.evaluate(POINTS)[0], (1 - (POINTS**2).sum(axis=1)) / 4) < 1e-4
