@@ -62,8 +62,6 @@ def _compared(case: Case, answer: Solutions, record: Record) -> Record:
     miss = case.norm(answer.evaluate(points)[0] - offset - case.variation)
     error = miss / case.norm(offset + case.variation)
     grad_error = case.norm(answer.evaluate(points, 1)[0] - case.gradient) / case.norm(case.gradient)
-    # Not every solver reports these two yet.
-    stable, grad_estimate = getattr(answer, "stable", None), getattr(answer, "grad_error_estimate", None)
     fault = ""
     if not error <= case.eps:  # so that NaN fails
         fault = f"the error is {error / case.eps:.3g} times eps"
@@ -71,8 +69,8 @@ def _compared(case: Case, answer: Solutions, record: Record) -> Record:
         fault = (
             f"the offset costs digits: without it, the error is {lost / case.eps:.3g} times what is allowed"
         )
-    elif stable is not None and stable[0] != case.model.stable:
-        fault = f"stable is {stable[0]}"
+    elif answer.stable[0] != case.model.stable:
+        fault = f"stable is {answer.stable[0]}"
     return replace(
         record,
         outcome="WRONG" if fault else "right",
@@ -80,7 +78,7 @@ def _compared(case: Case, answer: Solutions, record: Record) -> Record:
         error=error,
         estimate_ratio=_ratio(answer.error_estimate[0], error),
         grad_error=grad_error,
-        grad_estimate_ratio=None if grad_estimate is None else _ratio(grad_estimate[0], grad_error),
+        grad_estimate_ratio=_ratio(answer.grad_error_estimate[0], grad_error),
     )
 
 

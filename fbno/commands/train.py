@@ -46,9 +46,9 @@ def train(
     as_json: options.Json = False,
 ) -> None:
     """Fit the neural operator to reference solutions. Resumes if it was stopped."""
-    from fbno_problem import InputError, load
+    from fbno_problem import InputError
 
-    problem = load(file)
+    problem = options.read_problem(file)
     if compare is None:
         out = out or Path(f"{file.stem}.trained.safetensors")
         options.require_output(out, ".safetensors")

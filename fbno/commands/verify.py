@@ -44,7 +44,7 @@ def verify(
     as_json: options.Json = False,
 ) -> None:
     """Measure depth, width and rank against eps, judge the paper's claims, and write a report."""
-    from fbno_problem import InputError, SolveError, load
+    from fbno_problem import InputError, SolveError
 
     options.require_output(out / "rates.json", ".json")
     if everything:
@@ -56,7 +56,7 @@ def verify(
             "--thorough adds claims to the rate study, which --operator does not run; leave it out, "
             "and name the norms with --norm"
         )
-    problem = example(STUDIES[0]) if file is None else load(file)
+    problem = example(STUDIES[0]) if file is None else options.read_problem(file)
 
     from fbno_verification.verify import DEFAULT_MEMBERS, first_members, verify as run
 

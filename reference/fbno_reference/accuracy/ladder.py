@@ -26,7 +26,8 @@ RUNGS = 3
 # If each degree multiplies the difference by q, the error is q times the last one where differences
 # oscillate, and q / (1 - q) times where they add up; their cosine tells which. Twice that is taken,
 # within these bounds: a small q can be luck, and a large one means that convergence has not begun.
-SAFETY, LEAST_FACTOR, GREATEST_FACTOR = 2.0, 0.5, 4.0
+# On the few, alike cells of a plane mesh every other degree may gain little, and the error is then the last difference.
+SAFETY, LEAST_FACTOR, GREATEST_FACTOR = 2.0, {2: 1.4, 3: 0.5}, 4.0
 # The iteration's share of eps.
 ITERATION_SHARE = 0.01
 # No estimate is smaller: rounding in assembly and factorisation is alike on all three rungs.
@@ -100,7 +101,7 @@ class Ladder:
 
     def _prepare(self) -> None:
         low, middle, self.top = self.rungs
-        self._norms = Norms(self.top.mesh)
+        self._norms, self._least = Norms(self.top.mesh), LEAST_FACTOR[self.top.mesh.element.dimension]
         self._differences = Difference(low.mesh, middle.mesh), Difference(middle.mesh, self.top.mesh)
         self._missed, self._misfit = MissedSource(self.top.system), BoundaryMisfit(self.top.system)
         self._unseen = Unseen(self.problem, self.top.mesh, self._missed.sides, self._misfit.side)
@@ -203,7 +204,7 @@ class Ladder:
         missed, last = system.linear.solve(loads), second(u[1], u[2])
         # A strong alpha damps or amplifies that change, which matters where it is the larger part.
         for k in np.flatnonzero(top.stable & (top.route > Route.PICARD)):
-            if SAFETY * np.abs(missed[k]).max() > LEAST_FACTOR * np.abs(last[k]).max():
+            if SAFETY * np.abs(missed[k]).max() > self._least * np.abs(last[k]).max():
                 with Linearised(system) as linearised:
                     slope = system.loads.chord(u[2][[k]], missed[[k]])
                     response = linearised.solve(-slope, loads[[k]], ITERATION_SHARE)
@@ -218,7 +219,7 @@ class Ladder:
         self, parameters: Floats, results: Sequence[Result], locate: bool
     ) -> tuple[Floats, Floats, Floats]:
         norms, changes, u = self._norms, self._changes(parameters, results), results[2].coefficients
-        squares, ratio = _extrapolated(norms.squared, *changes)
+        squares, ratio = _extrapolated(norms.squared, self._least, *changes)
         misfit = self._misfit(parameters, u)
         size = norms.squared(u.take(self.top.mesh.cells, axis=1)).sum(axis=1)
         total = sum(squares) + misfit.sum(axis=1)
@@ -236,7 +237,9 @@ class Ladder:
         errors, sizes = np.zeros((2, len(parameters)))
         for group in self._groups(len(parameters)):
             own = [result[group] for result in results]
-            errors[group] = np.sqrt(sum(_extrapolated(squared, *self._changes(parameters[group], own))[0]))
+            errors[group] = np.sqrt(
+                sum(_extrapolated(squared, self._least, *self._changes(parameters[group], own))[0])
+            )
             sizes[group] = np.sqrt(squared(own[2].coefficients.take(self.top.mesh.cells, axis=1)).sum(axis=1))
         # The gradient of a narrow charge's potential is larger by the root of its narrowness.
         narrow = np.bincount(unseen.members, unseen.masses / np.sqrt(unseen.widths), len(parameters))
@@ -254,13 +257,13 @@ class Ladder:
 
 
 def _extrapolated(
-    squared: Callable[[Floats], Floats], before: Floats, last: Floats, missed: Floats
+    squared: Callable[[Floats], Floats], least: float, before: Floats, last: Floats, missed: Floats
 ) -> tuple[tuple[Floats, Floats], Floats]:
     """In some norm, the squared errors of the degree and of the quadrature, and the ratio of the differences."""
     earlier, later, both, quadrature = (squared(f).sum(axis=1) for f in (before, last, before + last, missed))
     ratio = np.sqrt(_divide(later, earlier))
     cosine = np.nan_to_num((both - earlier - later) / (2 * np.sqrt(earlier * later))).clip(0, 1)
-    factor = np.clip(SAFETY * ratio / np.maximum(1 - cosine * ratio, 0), LEAST_FACTOR, GREATEST_FACTOR)
+    factor = np.clip(SAFETY * ratio / np.maximum(1 - cosine * ratio, 0), least, GREATEST_FACTOR)
     return (factor**2 * later, SAFETY**2 * quadrature), ratio
 
 
