@@ -177,7 +177,10 @@ class Checker(Stored):
         gaps = KDTree(array(checks)).query(array(checks), 2)[0][:, 1]
         waves = checks.new_tensor(_WAVES_PER_GAP / gaps)
         boundary = (estimate.misfits @ waves.square() / checks.shape[1]).sqrt() * rms(estimate.u)
-        return torch.hypot(SAFETY * inside, boundary) / whole.clamp(min=torch.finfo(whole.dtype).tiny)
+        error: Tensor = torch.hypot(SAFETY * inside, boundary) / whole.clamp(
+            min=torch.finfo(whole.dtype).tiny
+        )
+        return error
 
     def _missed_source(self, fine: Green, seen: Tensor, probed: Tensor) -> Tensor:
         """The potential of what the probes find of the source and no node does, as if spread evenly."""

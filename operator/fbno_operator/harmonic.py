@@ -157,8 +157,8 @@ class Spacing:
         anchors = points[thin(points, self.at(points))]
         # A misfit oscillates, so each anchor looks at a whole wave of it.
         near = KDTree(points).query(anchors, k=min(12, len(points)))[1]
-        local = errors[near].sum(axis=1) + 1e-300
-        values = self.at(anchors) * np.minimum(factor * (local.max() / local) ** power, 1)
+        local = errors[near].sum(axis=1) + 1e-100 * errors.max() + 1e-300
+        values = self.at(anchors) * np.minimum(factor * (local / local.max()) ** -power, 1)
         return self.graded(anchors, values)
 
 

@@ -46,7 +46,10 @@ _TORCH: dict[str, Callable[..., Any]] = {
     name: getattr(torch, name)
     for name in ("sin", "cos", "tan", "exp", "log", "sinh", "cosh", "tanh", "abs", "sign", "sqrt")
 } | {"min": _extremum(torch.minimum), "max": _extremum(torch.maximum)}
-_CLAMPED = _TORCH | {"pow": _clamped_power, "sqrt": lambda base: _clamped_power(base, 0.5)}
+_CLAMPED: dict[str, Callable[..., Any]] = _TORCH | {
+    "pow": _clamped_power,
+    "sqrt": lambda base: _clamped_power(base, 0.5),
+}
 
 
 def translate(expression: Expression, points: Tensor, symbols: Mapping[str, Tensor]) -> Tensor:
@@ -200,7 +203,7 @@ class Inputs:
                 "give a value for each member in `parameters`"
             )
         values = _in_blocks(guess, points, {name: torch.as_tensor(v).to(points) for name, v in given.items()})
-        return torch.atleast_2d(values).expand(-1, len(points))
+        return values.expand(len(values) if values.ndim == 2 else 1, len(points))
 
     def data_features(self, count: int, on_boundary: bool) -> Features:
         """The narrow features of f0, or of g, for a batch of `count` members."""
