@@ -14,6 +14,7 @@ from fbno_problem.features import Features
 from ..arrays import Flags, Floats
 from ..discretisation import BLOCK, Discretisation, Result
 from ..mesh.curved import CurvedMesh
+from ..mesh.probe import Locator, Probe
 from ..solver.branch import Route
 from ..solver.contraction import contraction
 from ..solver.linear import Method
@@ -36,6 +37,8 @@ ROUNDING = 1e-13
 GROUP_VALUES = 2**19
 # No estimate meets eps if the last two degrees differ at their nodes by more than this many times eps.
 NEARLY_MET = 20
+# A coarse mesh can hold a front in place. Below this error none is held, and the flow is trusted.
+SURE_BRANCH = 2e-3
 # By how much the error at a point usually exceeds the mean error, and the most by which it is believed to.
 USUAL_DIP, GREATEST_DIP = 30, 1000
 # For the sake of an offset, no smaller relative error is aimed at.
@@ -70,6 +73,16 @@ class Assessment:
     @property
     def estimate(self) -> Floats:
         return np.maximum(self.measured, ROUNDING)
+
+    @property
+    def unseen_error(self) -> Floats:
+        return np.bincount(self.unseen.members, self.unseen.masses, len(self.measured)).astype(float)
+
+    @property
+    def branch_is_sure(self) -> Flags:
+        """Whether a finer discretisation need not follow the heat flow again."""
+        resolved = self.measured <= SURE_BRANCH * self.varying_share
+        return np.asarray((self.result.solved & (self.result.route == Route.PICARD)) | resolved)
 
     def aim(self, eps: float) -> Floats:
         """eps, or less where u has an offset and rounding allows it."""
@@ -106,25 +119,39 @@ class Ladder:
         self._missed, self._misfit = MissedSource(self.top.system), BoundaryMisfit(self.top.system)
         self._unseen = Unseen(self.problem, self.top.mesh, self._missed.sides, self._misfit.side)
 
-    def solve(self, parameters: Floats, eps: float, known: Sequence[Result] = ()) -> list[Result]:
-        """The result of each rung, of which the first may be known.
+    def solve(
+        self, parameters: Floats, eps: float, known: Sequence[Result] = (), start: Result | None = None
+    ) -> list[Result]:
+        """The result of each rung, of which the first may be known, or may keep the branches of `start`.
 
         Only the lowest takes all of Picard's steps, or follows the heat flow. Each other goes on from the one
-        below, and keeps its history. A flow that a dropped rung followed is followed again.
+        below, and keeps its history.
         """
         tolerance = tolerance_for(eps)
-        if not known or (known[0].route >= Route.FLOW).any():
-            known = [self.rungs[0].solve(parameters, tolerance)]
-        results = self._raise(parameters, tolerance, known, False)
+        results = self._raise(
+            parameters, tolerance, known or [self.rungs[0].solve(parameters, tolerance, start)], False
+        )
         # Past a saddle the mesh's own error may choose the branch. Once the degrees agree, each must find it alone.
-        low, middle, top = results
-        if (doubtful := np.max([result.route for result in results], axis=0) == Route.PAST_SADDLE).any():
-            norm, u = self.top.system.norm, top.coefficients[doubtful]
-            gap = norm(u - self._differences[1].raised(middle.coefficients[doubtful]))
-            if (gap <= NEARLY_MET * eps * norm(u)).any():
-                marked = replace(low, route=np.where(doubtful, Route.PAST_SADDLE, low.route))
-                return self._raise(parameters, tolerance, [marked], True)
-        return results
+        doubtful = np.max([result.route for result in results], axis=0) == Route.PAST_SADDLE
+        if not (doubtful.any() and (doubtful & self._agree(results, eps)).any()):
+            return results
+        marked = replace(results[0], route=np.where(doubtful, Route.PAST_SADDLE, results[0].route))
+        results = self._raise(parameters, tolerance, [marked], True)
+        confirmed = doubtful & self._agree(results, eps)
+        return [replace(result, route=np.where(confirmed, Route.NEWTON, result.route)) for result in results]
+
+    def _agree(self, results: Sequence[Result], eps: float) -> Flags:
+        norm, (_, middle, top) = self.top.system.norm, results
+        gap = norm(top.coefficients - self._differences[1].raised(middle.coefficients))
+        return np.asarray(gap <= NEARLY_MET * eps * norm(top.coefficients))
+
+    def carried_over(self, mesh: CurvedMesh, found: Assessment) -> Result | None:
+        """Another mesh's solutions on the lowest rung's nodes. Only those whose branch is sure count as solved."""
+        result, nodes = found.result, self.rungs[0].mesh.nodes
+        if not (sure := found.branch_is_sure & (result.route > Route.PICARD)).any():
+            return None
+        values = Probe(Locator(mesh), mesh.frame.to_space(nodes)).evaluate(np.nan_to_num(result.last))
+        return replace(result, last=values, reached=sure * 1.0, rate=np.full(len(sure), np.nan))
 
     def _raise(
         self, parameters: Floats, tolerance: float, known: Sequence[Result], careful: bool

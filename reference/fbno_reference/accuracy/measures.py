@@ -123,7 +123,7 @@ class MissedSource:
 
 
 class BoundaryMisfit:
-    """(members, cells): the square of what u misses of g between the boundary nodes, weighted by the depth to which that reaches."""
+    """For each cell, the square of what u misses of g between the nodes, times the depth to which that reaches."""
 
     def __init__(self, system: System) -> None:
         mesh, problem, shape = system.mesh, system.problem, system.mesh.element

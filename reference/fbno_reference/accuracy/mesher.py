@@ -1,0 +1,77 @@
+"""The meshes of one refinement, made on the first rank and sent to all."""
+
+import numpy as np
+from mpi4py import MPI
+
+from fbno_problem import Problem
+from fbno_problem.features import Features
+from fbno_problem.ranks import on_first_rank
+
+from ..arrays import Floats
+from ..mesh.curved import CurvedMesh
+from ..mesh.curving import quality
+from ..mesh.generate import Generated, Sizes, generate
+from ..mesh.models import model_of
+from .strategy import WORKING_DEGREE
+from .unseen import cells_needed, sizes_at
+
+# A mesh is graded to features at most this often, each time with their places read from the last one,
+# and with sizes that are smaller by this factor.
+PLACEMENTS, PLACEMENT_FACTOR = 5, 0.8
+
+
+class Mesher:
+    """Holds the present mesh. `budget` is the limit on unknowns. Every method is collective."""
+
+    def __init__(self, problem: Problem, comm: MPI.Intracomm, budget: int) -> None:
+        self.model, self.comm, self.budget = model_of(problem.domain), comm, budget
+        self.working_degree = WORKING_DEGREE[self.model.dimension]
+        self._mesh: Generated
+        self._sizes = Sizes(self.model.coarsest)
+        self._features = self.refused = Features.join([], self.model.dimension)
+
+    def remesh(self, factors: Floats | None) -> None:
+        def work() -> None:
+            if factors is not None:
+                self._sizes = self._mesh.refined_sizes(factors)
+            self._mesh = generate(self.model, self._sizes, self.working_degree)
+
+        on_first_rank(self.comm, work)
+
+    def resolve(self, features: Features) -> bool:
+        """Whether the mesh has been graded to these features. If that would pass the budget, `refused` has them."""
+
+        def work() -> bool | None:
+            before, wanted = self._mesh, Features.join([self._features, features], self.model.dimension)
+            per_cell = before.straight.unknowns(self.working_degree) / len(before.straight.cells)
+            if cells_needed(wanted) * per_cell > 2 * self.budget:
+                return None
+            for attempt in range(PLACEMENTS):
+                sizes, resolved = sizes_at(wanted, self._mesh)
+                if resolved:
+                    break
+                centres = np.vstack([self._sizes.centres, sizes.centres])
+                values = np.concatenate([self._sizes.values, sizes.values * PLACEMENT_FACTOR**attempt])
+                self._mesh = generate(
+                    self.model, Sizes(self._sizes.largest, centres, values), self.working_degree
+                )
+                if self._mesh.straight.unknowns(self.working_degree) > self.budget:
+                    self._mesh = before
+                    return None
+            self._features = wanted
+            return self._mesh is not before
+
+        changed = on_first_rank(self.comm, work) if len(features) else False
+        if changed is None:
+            self.refused = features
+        return bool(changed)
+
+    def room(self, degree: int) -> float:
+        """By what factor the unknowns of this degree could grow within the budget."""
+        return self.budget / on_first_rank(self.comm, lambda: self._mesh.straight.unknowns(degree))
+
+    def curved(self, degree: int) -> CurvedMesh:
+        return on_first_rank(self.comm, lambda: self._mesh.straight.curved(degree))
+
+    def allows(self, degree: int) -> bool:
+        return self.room(degree) >= 1 and bool(quality(self.curved(degree)).min() > 0)
