@@ -74,7 +74,7 @@ class Blueprint:
         aims = [self.rung.shares, torch.ones_like(self.rung.shares)][: 1 + bool((self.rung.shares < 1).any())]
         for shares, from_zero in product(aims, starts):
             self._reaction = self._polynomial(from_zero, shares)
-            if (steps := self._fewest_steps(shares)) is not None:
+            if (steps := self._fewest_steps(from_zero, shares)) is not None:
                 break
         self._steps = steps or self.rung.limit.steps
 
@@ -94,7 +94,7 @@ class Blueprint:
         tolerance = _ALPHA_SHARE * self.eps * (1 - contraction) * (shares * rms(u)).min() / exit_time
         return make_reaction(self.problem.alpha, points, low.item(), high.item(), tolerance.item())
 
-    def _fewest_steps(self, shares: Tensor) -> int | None:
+    def _fewest_steps(self, from_zero: bool, shares: Tensor) -> int | None:
         """None if the network's own start does not lead to the solutions."""
         operator = self._assemble(self.rung.green, self._reaction, steps=self.rung.limit.steps)
         f0, g = operator.sample(Inputs.of_members(self.problem, self.members))
@@ -102,6 +102,10 @@ class Blueprint:
         tolerances = (_PICARD_SHARE * self.eps * shares).clamp(min=_ROUNDING)
         tolerance = tolerances.min().item()
         end = limit(picard, 0.2 * tolerance, start=self.rung.limit.source[self.rung.limit.converged]).u
+        # Beside a large offset, a polynomial in the powers of u cancels, and has another limit or none.
+        found = self.rung.limit.u[self.rung.limit.converged]
+        if from_zero and not (rms(end - found) <= tolerances / _PICARD_SHARE * rms(found)).all():
+            return None
         previous = torch.full_like(end, torch.inf)
         for step, (u, _) in enumerate(islice(picard.iterates(picard.forcing * picard.damping), MAX_STEPS), 1):
             if ((u - end).norm(dim=1) <= tolerances * end.norm(dim=1)).all():

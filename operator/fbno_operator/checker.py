@@ -17,6 +17,7 @@ from torch import Tensor
 from .box import Box, Geometry
 from .dense import Linear
 from .green import Green, Volume
+from .harmonic import Harmonics
 from .inputs import Inputs
 from .narrow import Unseen, unseen
 from .picard import Picard, tangent
@@ -27,6 +28,7 @@ from .tensor_basis import FEW
 # The finer step has an error too, which this factor covers if it is under half of the coarse one.
 SAFETY = 2.0
 _SAMPLES, _PROBES, _BOUNDARY_PROBES = 1500, 32_768, 8192
+_LOW_READING = 4  # the most by which checks are corrected; beyond that, the probes count for themselves
 _SAMPLED_NODES = 3000  # on a finer grid, the samples would leave more than two cells between them
 _WAVES_PER_GAP = 2.0  # a misfit's gradient over its size, times the distance between two checks
 _PROBES_AT_ONCE = 2048  # so that their arrays stay in cache
@@ -139,14 +141,9 @@ class Checker(Stored):
 
         # Zero data have the solution zero, exactly.
         norm = rms(u[:, : green.grid.inner]).clamp(min=torch.finfo(u.dtype).tiny)
-        misfits = ((at_checks + w_checked - g_checked) / norm[:, None]).square() * harmonics.check_weights
-        missed = _excess(w_probed - g_probed, _largest(w_checked - g_checked))
-        if missed.any():  # each probe then counts as a check does, and calls for poles at the nearest one
-            nearest = self.derived(
-                harmonics, lambda: torch.cdist(self.boundary_probes, harmonics.checks).argmin(dim=1)
-            )
-            weight = harmonics.check_weights.sum() / len(nearest)
-            misfits = misfits.index_add(1, nearest, (missed / norm[:, None]).square() * weight)
+        misfits = self._misfits(
+            harmonics, *(m / norm[:, None] for m in (at_checks, w_checked - g_checked, w_probed - g_probed))
+        )
         if data.unseen:
             finer = finer + data.unseen.source
             defect = fine.onto([green.grid], 0, fine)(data.unseen.source)
@@ -181,6 +178,29 @@ class Checker(Stored):
             min=torch.finfo(whole.dtype).tiny
         )
         return error
+
+    def _misfits(self, harmonics: Harmonics, potential: Tensor, checked: Tensor, probed: Tensor) -> Tensor:
+        """A term for each check, from the misfits of G's part and of w_g there, and of w_g at the probes.
+
+        The two parts may cancel, so the probes only say how far the checks read low, and what they miss outright.
+        """
+        weights = harmonics.check_weights
+        low = (self._around(harmonics, probed.square()) @ weights) / (checked.square() @ weights)
+        missed = self._around(harmonics, _excess(probed, _largest(checked)).square_())
+        return (
+            (potential + checked).square() * low.nan_to_num(1).clamp(1, _LOW_READING**2)[:, None] + missed
+        ) * weights
+
+    def _around(self, harmonics: Harmonics, values: Tensor) -> Tensor:
+        """For each check, the mean of values at the boundary probes that are nearest to it."""
+
+        def cells() -> tuple[Tensor, Tensor]:
+            nearest = KDTree(array(harmonics.checks)).query(array(self.boundary_probes))[1]
+            owners = torch.as_tensor(nearest, device=values.device)
+            return owners, owners.bincount(minlength=len(harmonics.checks)).clamp(min=1)
+
+        owners, counts = self.derived(harmonics, cells)
+        return values.new_zeros(len(values), len(counts)).index_add_(1, owners, values) / counts
 
     def _missed_source(self, fine: Green, seen: Tensor, probed: Tensor) -> Tensor:
         """The potential of what the probes find of the source and no node does, as if spread evenly."""

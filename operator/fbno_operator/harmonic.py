@@ -26,6 +26,7 @@ _GRADING = 0.3  # how fast the spacing may change along the boundary
 _POOL, _MAX_POOL = 2000, 400_000  # boundary samples, from which the feet and the fitted points are chosen
 _POOL_PER_POINT = 8  # so that the chosen ones are evenly spread
 _AROUND_HOLES = 0.6  # the spacing at a hole, in its radii: ten poles for a circle
+_HOLE_REACH = 4  # around a hole with few poles a misfit decays only as a power, and counts this much more
 _FACING = 0.8  # the least cosine between a normal and the way across a hole; a concave edge has less
 _RETREATS = 30  # halvings of a pole's standoff, after which it is on the boundary to rounding
 
@@ -194,9 +195,8 @@ class Placement:
         # Further poles fit smooth data better, until the shortest wave, exp(-pi standoff / spacing), is lost
         # under the ridge.
         spacing = self.spacing.at(feet.points)
-        standoff = np.minimum(
-            -math.log(ridge) / math.pi * spacing, _HOLLOW * _room(feet, fitted.points, spacing)
-        )
+        room = _room(feet, fitted.points, spacing)
+        standoff = np.minimum(-math.log(ridge) / math.pi * spacing, _HOLLOW * room)
         # The room is known only from samples of the boundary, so the domain has the last word.
         for _ in range(_RETREATS):
             positions = feet.points + standoff[:, None] * feet.normals
@@ -212,6 +212,9 @@ class Placement:
         # A misfit of wavelength 2 s decays inward as exp(-pi depth / s), so its square counts to the depth
         # s / (2 pi). Twice that allows for its longer waves.
         depths = self.spacing.at(checked.points) / math.pi
+        depths *= (
+            1 + _HOLE_REACH * np.minimum(spacing / room, 1)[KDTree(feet.points).query(checked.points)[1]]
+        )
         return Harmonics(
             poles=poles,
             points=points,

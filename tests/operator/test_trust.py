@@ -14,6 +14,7 @@ from known import FULL_GAMMA, case, problem, relative
 
 DISC = Ball(radius=1, dimension=2)
 POINTS = DISC.interior(4000, seed=5)
+ROUNDING = 1e-12
 CHARGE = "exp(-((x - 0.3)^2 + (y - 0.2)^2)/0.001^2)/(pi*0.001^2)"
 
 
@@ -36,7 +37,7 @@ def test_the_exit_time_from_a_shell_with_any_hole(dimension, hole):
     harmonic = np.log(r) / np.log(hole) if dimension == 2 else (1 / r - 1) / (1 / hole - 1)
     error = relative(solution.evaluate(points)[0], (1 - r**2 - (1 - hole**2) * harmonic) / (2 * dimension))
     assert error <= 1e-4
-    assert error / 3 <= solution.error_estimate[0] <= 30 * error
+    assert error / 3 <= solution.error_estimate[0] <= 30 * max(error, ROUNDING)
     assert np.abs(solution.evaluate(shell.boundary(200).points)).max() < 1e-4
 
 
