@@ -113,7 +113,9 @@ class Blueprint:
             if not (u - previous).norm() > 1e-3 * tolerance * end.norm():  # diverged, or settled elsewhere
                 break
             previous = u
-        return None
+        # An offset's digits are wanted as far as rounding and the depth allow, and they cost least from here.
+        near = (u - end).norm(dim=1) <= _PICARD_SHARE * self.eps * end.norm(dim=1)
+        return step if not from_zero and near.all() else None
 
     def _assemble(self, green: Green, reaction: Reaction, steps: int = 0, lifting: int = 1) -> NeuralOperator:
         return NeuralOperator(

@@ -30,6 +30,7 @@ _PEAK = 3  # the most by which a peak is higher than the lines show
 _SMOOTH = 0.03  # below this share of that, a peak is about 1e-4 of its background's change around it
 
 
+@np.errstate(all="ignore")
 def confirmed_features(
     expression: Expression,
     domain: Domain,
@@ -86,13 +87,12 @@ def confirmed_features(
     def largest(array: Array) -> Array:
         return np.asarray(np.fmax.reduce(array, axis=(0, 2, 3)))
 
-    with np.errstate(all="ignore"):
-        rough = largest(np.abs(np.diff(on, _ORDER))) - _rounding(largest(np.abs(on)))
-        spread = np.fmax(*(largest(v) + largest(-v) for v in (around, on)))
-        shares = np.fmin(rough / (_FULL * spread), 1)
-        # A mass comes of an enclosure, which is far too wide where terms cancel.
-        low, high = enclose_on_boxes(expression, found.centres, found.widths, ranges)
-        heights = np.fmin(_PEAK * spread / (high - low), 1)
+    rough = largest(np.abs(np.diff(on, _ORDER))) - _rounding(largest(np.abs(on)))
+    spread = np.fmax(*(largest(v) + largest(-v) for v in (around, on)))
+    shares = np.fmin(rough / (_FULL * spread), 1)
+    # A mass comes of an enclosure, which is far too wide where terms cancel.
+    low, high = enclose_on_boxes(expression, found.centres, found.widths, ranges)
+    heights = np.fmin(_PEAK * spread / (high - low), 1)
     # Where the values are undefined or show nothing at all, the suspect stands.
     shares, heights = np.where(spread > 0, shares, 1), np.where((heights > 0) & (not on_boundary), heights, 1)
     return replace(found, masses=found.masses * shares * heights)[shares > _SMOOTH]

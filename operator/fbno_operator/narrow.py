@@ -19,6 +19,7 @@ from .inputs import Inputs
 from .stored import array
 
 _CELLS_ACROSS = 1.5  # a feature this many cells wide has nodes on it, wherever it lies
+_DIVERGED = 1e100  # a u beyond this has no features worth a search, and its range could overflow
 _CHECKS_ACROSS = 3  # and one on the boundary is seen if this many checks or probes lie within its width
 
 
@@ -60,7 +61,7 @@ def unseen(
 ) -> Unseen | None:
     """The features that these points can miss; or those below two widths, inside and on the boundary."""
     domain, count, d = inputs.problem.domain, len(u), inputs.problem.dimension
-    checks, values = green.harmonics.checks, array(u.nan_to_num(0, 0, 0))
+    checks, values = green.harmonics.checks, array(u.where(u.abs().amax(dim=1, keepdim=True) < _DIVERGED, 0))
     of_alpha = inputs.alpha_features(array(box.physical(green.grid.nodes)), values)
     inner = Features.join([inputs.data_features(count, False), of_alpha], d)
     outer = inputs.data_features(count, True)
