@@ -26,6 +26,7 @@ dependencies:
   - typer>=0.17.5
   - jinja2>=3.1
   - threadpoolctl>=3
+  - tomli-w>=1
   # Tests and checks
   - pytest>=8
   - pytest-xdist
@@ -34,4 +35,4 @@ dependencies:
   - ruff
   - mypy
   - pip:
-      - import-linter>=2
+      - import-linter>=2.18

@@ -1,22 +1,11 @@
 """What several benchmarks use."""
 
-import time
-from collections.abc import Callable
-
 from fbno_problem import Solid
 from fbno_problem.cad import gmsh_session
+from fbno_verification.measure import least_seconds
 
 FULL_GAMMA = [[1, 0.3, 0.1], [0.3, 0.8, -0.2], [0.1, -0.2, 0.6]]
-
-
-def seconds(work: Callable[[], object], repeats: int = 3) -> float:
-    """The least processor time."""
-    times = []
-    for _ in range(repeats):
-        start = time.process_time()
-        work()
-        times.append(time.process_time() - start)
-    return min(times)
+seconds = least_seconds
 
 
 def filleted_box(folder: str) -> Solid:

@@ -39,11 +39,9 @@ def _run() -> Outcome:
     try:
         app()
     except SystemExit as ended:
-        return (
-            Outcome(ended.code)
-            if isinstance(ended.code, int)
-            else Outcome(int(bool(ended.code)), str(ended.code or ""))
-        )
+        if isinstance(ended.code, int | None):
+            return Outcome(ended.code or 0)
+        return Outcome(1, str(ended.code))
     except Exception as error:
         return _explain(error)
     return Outcome(0)

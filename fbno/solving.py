@@ -6,7 +6,7 @@ import numpy as np
 
 from fbno_problem import DEFAULT_EPS, InputError, Problem, Progress, Solutions, SolveError
 from fbno_problem.evaluation import evaluate
-from fbno_verification.norms import relative_errors
+from fbno_verification.measure import relative_errors
 
 MAX_IN_MEMORY = 20_000  # members; a larger family belongs in a batch job's file
 _COMPARED_POINTS, _SAMPLING = 500, 5  # so few points may overstate an L2 error, but not by this factor

@@ -23,12 +23,18 @@ def bench(
 ) -> None:
     """Time the operator against the batched reference and tutorial Newton, at equal error."""
     from fbno_problem import InputError, require_eps
-    from fbno_verification.bench import CASES, QUICK, bench, table, write_timings
-    from fbno_verification.report import bench_files, markdown_table, require_ours, write_json
+    from fbno_verification.bench import CASES, QUICK, bench
+    from fbno_verification.report import (
+        bench_files,
+        markdown_table,
+        require_ours,
+        timings_table,
+        write_timings,
+    )
 
-    for name in set(case or ()) - set(CASES):
-        raise InputError(f"there is no case {name!r}; the cases are {', '.join(CASES)}")
-    targets = eps or [1e-4, 1e-6, *[1e-8] * (not quick)]
+    if unknown := [name for name in case or () if name not in CASES]:
+        raise InputError(f"there is no case {unknown[0]!r}; the cases are {', '.join(CASES)}")
+    targets = eps or ([1e-4, 1e-6] if quick else [1e-4, 1e-6, 1e-8])
     for target in targets:
         require_eps(target)
     options.require_output(out and out / "bench.json", ".json")
@@ -36,11 +42,9 @@ def bench(
     if out is not None:
         require_ours(out, bench_files(cases))
     for rows in bench(example("benchmark-family"), cases, targets, threads, options.progress()):
-        result = {"threads": threads, "rows": rows}
         if out is not None:  # each time, so that a run that is stopped keeps what it measured
-            write_json(out / "bench.json", result)
-            write_timings(rows, out / "bench.md")
+            write_timings(rows, threads, out)
     if as_json:
-        options.report(result, as_json)
+        options.report({"threads": threads, "rows": rows}, as_json)
     else:
-        print(markdown_table(table(rows)))
+        print(markdown_table(timings_table(rows)))

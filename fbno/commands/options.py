@@ -81,6 +81,10 @@ def progress() -> Callable[[str], None]:
     return show
 
 
+def warn(message: str) -> None:
+    print(f"fbno: warning: {message}", file=sys.stderr)
+
+
 def require_output(path: Path | None, *suffixes: str) -> None:
     """Refuse a bad output path before the work. The suffix also keeps an input file from being overwritten."""
     from fbno_problem import InputError
@@ -97,9 +101,9 @@ def require_output(path: Path | None, *suffixes: str) -> None:
 def report(result: Mapping[str, Any], as_json: bool) -> None:
     """Print a command's result on stdout."""
     if as_json:
-        from pydantic_core import to_json
+        from fbno_verification import measure
 
-        print(to_json(result, inf_nan_mode="null").decode())
+        print(measure.as_json(result).decode())
         return
     width = max(map(len, result))
     for key, value in result.items():

@@ -1,12 +1,11 @@
 """`fbno paths`: one member's FBSDE, from a start up to the exit time."""
 
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from .options import EPS, PICTURES, File, Json, Member, progress, report, require_output
+from .options import EPS, PICTURES, File, Json, Member, progress, report, require_output, warn
 
 if TYPE_CHECKING:
     from fbno_problem import Array, Domain
@@ -54,8 +53,7 @@ def paths(
 
     from fbno_operator.fbsde import Simulator, solve_with_gradient, standard_error
     from fbno_problem import AccuracyError, load, replacing
-    from fbno_verification.fbsde import backward_sums, draw_paths, sample_paths
-    from fbno_verification.fbsde.processes import diffusion, one_member
+    from fbno_verification.fbsde import backward_sums, diffusion, one_member, sample_paths
 
     require_output(out, ".npz")
     require_output(plot, *PICTURES)
@@ -70,7 +68,7 @@ def paths(
         shortfall = f"Y meets eps = {target:g}, but Z's estimated error is {z_error:.1e}"
         if eps is not None:
             raise AccuracyError(f"{shortfall}; ask for a larger eps")
-        _warn(f"{shortfall}; give --eps to insist on more")
+        warn(f"{shortfall}; give --eps to insist on more")
 
     show(f"paths: simulating {count:,} with dt = {simulator.dt:g}")
     if out:
@@ -80,7 +78,7 @@ def paths(
         kept = next(simulator.batches(point, count, seed)).head(checked)
     exits = kept if len(kept) == count else simulator.exits(point, count, seed)
     if exits.unfinished:
-        _warn(
+        warn(
             f"{exits.unfinished:,} of {count:,} paths had not left by t = {simulator.horizon:g}, so the mean "
             "exit time is a lower bound; raise --horizon"
         )
@@ -92,6 +90,8 @@ def paths(
         with replacing(out) as opened:
             np.savez(opened, **vars(kept), Y=y, Z=z)
     if plot:
+        from fbno_verification.report import draw_paths
+
         with replacing(plot) as opened:
             draw_paths(sample_paths(problem, solution, kept)).savefig(opened, format=plot.suffix[1:], dpi=150)
     result = {
@@ -132,7 +132,3 @@ def _read_start(text: str | None, domain: "Domain") -> "Array":
         raise InputError(
             f"--start {text} is outside the {domain.shape}; give a point of the closed domain, such as {example}"
         ) from None
-
-
-def _warn(message: str) -> None:
-    print(f"fbno: warning: {message}", file=sys.stderr)

@@ -43,6 +43,7 @@ def solve(
     """Solve one problem, and print u and its gradient. Under mpiexec the reference's mesh is partitioned."""
     from fbno_problem import InputError, read_points, require_eps
     from fbno_problem.ranks import on_every_rank, on_first_rank
+    from fbno_verification import report
 
     from ..solving import solve as run
 
@@ -66,12 +67,10 @@ def solve(
         solutions = on_every_rank(ranks, lambda: _with_saved(saved, problem, member, eps, build))
     if not options.first_rank():
         return
-    if out or picture:
-        from fbno_verification import export
-
-        for path, write in ((out, export.write_vtkhdf), (picture, export.draw_slice)):
-            if path is not None:
-                write(path, problem.domain, solutions)
+    if out:
+        report.write_vtkhdf(out, problem.domain, solutions)
+    if picture:
+        report.draw_slice(picture, problem.domain, solutions)
 
     summary: dict[str, Any] = {
         "error_estimate": float(solutions.error_estimate[0]),

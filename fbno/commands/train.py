@@ -86,6 +86,6 @@ def train(
     else:
         report.require_ours(compare, report.COMPARISON)
         comparison = training.compare(problem, seconds, data=data, progress=options.progress(), **shared)
-        training.write_comparison(comparison, compare)
+        report.write_comparison(comparison, compare)
         errors = {row.name: {"error": row.error, "rough_error": row.rough_error} for row in comparison.rows}
         options.report({**errors, "report": str(compare / "comparison.md")}, as_json)

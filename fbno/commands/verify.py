@@ -1,6 +1,5 @@
 """fbno verify"""
 
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -26,9 +25,7 @@ def verify(
     ] = None,
     norm: Annotated[
         list[str] | None,
-        typer.Option(
-            help="Table Lp, W2p or boundary too, or judge your operator in this norm. May be repeated."
-        ),
+        typer.Option(help="Table this norm too, such as W2p, or judge your operator in it. May be repeated."),
     ] = None,
     members: Annotated[
         int | None, typer.Option(help="How many of the family's first members to use. [default: 32]")
@@ -40,17 +37,19 @@ def verify(
         str | None, typer.Option(metavar="MODULE:FACTORY", help="Score your operator.")
     ] = None,
     thorough: Annotated[bool, typer.Option("--thorough", help="Add every norm, sweep and claim.")] = False,
-    everything: Annotated[bool, typer.Option("--all", help="Make every report. Resumes if stopped.")] = False,
+    all_studies: Annotated[
+        bool, typer.Option("--all", help="Make every report. Resumes if stopped.")
+    ] = False,
     as_json: options.Json = False,
 ) -> None:
     """Measure depth, width and rank against eps, judge the paper's claims, and write a report."""
     from fbno_problem import InputError, SolveError
 
     options.require_output(out / "rates.json", ".json")
-    if everything:
+    if all_studies:
         if thorough or norm or any(given is not None for given in (file, operator, truth, eps, members)):
             raise InputError("--all runs the built-in studies as they are, so it takes only --out")
-        return _everything(out, as_json)
+        return _all_studies(out, as_json)
     if thorough and operator is not None:
         raise InputError(
             "--thorough adds claims to the rate study, which --operator does not run; leave it out, "
@@ -62,10 +61,7 @@ def verify(
 
     chosen = first_members(problem, DEFAULT_MEMBERS if members is None else members)
     if members and len(chosen) < members and options.first_rank():
-        print(
-            f"fbno: --members {members}: the problem has only {len(chosen)}, and all are used",
-            file=sys.stderr,
-        )
+        options.warn(f"--members {members}: the problem has only {len(chosen)}, and all are used")
     if operator is not None:
         return _score(
             problem, operator, out, options.EPS if eps is None else eps, norm, chosen, truth, as_json
@@ -113,11 +109,10 @@ def _score(
 ) -> None:
     from fbno_problem import SolveError, require_eps
     from fbno_problem.ranks import on_every_rank, on_first_rank
-    from fbno_verification.batch import world
+    from fbno_verification.mpi import world
     from fbno_verification.protocol import make_operator
-    from fbno_verification.report import SCORE, require_ours
-    from fbno_verification.score_report import write_score
-    from fbno_verification.scoring import score
+    from fbno_verification.report import SCORE, require_ours, write_score
+    from fbno_verification.score import score
 
     require_eps(eps)
     on_first_rank(world(), lambda: require_ours(out, SCORE))
@@ -131,28 +126,16 @@ def _score(
         raise SolveError(result.summary)
 
 
-def _everything(out: Path, as_json: bool) -> None:
+def _all_studies(out: Path, as_json: bool) -> None:
     from fbno_problem import InputError, SolveError
-    from fbno_verification.batch import world
-    from fbno_verification.everything import verify_everything
-    from fbno_verification.report import COMPARISON, require_ours
-    from fbno_verification.training import compare, fno_installed, write_comparison
+    from fbno_verification.all_studies import verify_all
+    from fbno_verification.training import fno_installed
 
-    if world().Get_size() > 1:
+    if options.ranks().Get_size() > 1:
         raise InputError("--all runs in one process; under mpiexec, verify one problem file at a time")
-    progress = options.progress()
-    extras = {
-        "comparison": lambda folder: write_comparison(compare(example(STUDIES[0]), progress=progress), folder)
-    }
     if not fno_installed():
-        print(
-            "fbno: the comparison with the FNO is left out, since neuraloperator is not installed",
-            file=sys.stderr,
-        )
-        extras = {}
-    else:
-        require_ours(out / "comparison", COMPARISON)
-    studies = verify_everything({name: example(name) for name in STUDIES}, out, progress, extras)
+        options.warn("the comparison with the FNO is left out, since neuraloperator is not installed")
+    studies = verify_all({name: example(name) for name in STUDIES}, out, options.progress(), fno_installed())
     options.report({"index": str(out / "index.md")}, as_json)
     if failed := [name for name, study in studies.items() if not study.passed]:
         raise SolveError(f"a check failed in the studies {', '.join(failed)}; see their reports")

@@ -172,7 +172,9 @@ def test_verify_under_mpiexec_reuses_stored_truth_and_reports_once(tmp_path):
 
 
 def test_every_public_name_exists():
-    assert sorted(fbno._MODULES) == sorted(fbno.__all__)
+    assert dir(fbno) == sorted(fbno.__all__)
+    assert {"Problem", "FBNO", "score", "example"} < set(fbno.__all__)
+    assert not hasattr(fbno, "unknown")
     assert all(getattr(fbno, name).__name__ == name for name in fbno.__all__)
 
 

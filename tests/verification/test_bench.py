@@ -3,9 +3,9 @@
 import numpy as np
 
 from fbno_problem import Ball, Family
-from fbno_verification.bench import table, write_timings
-from fbno_verification.bench.methods import Work
+from fbno_verification.bench.methods import Workload
 from fbno_verification.bench.run import BATCH, compare
+from fbno_verification.report import timings_table, write_timings
 from known import problem
 
 FAMILY = problem(
@@ -19,11 +19,11 @@ FAMILY = problem(
 def test_every_method_meets_eps_against_a_closed_form(tmp_path):
     points, rows = FAMILY.domain.interior(100), FAMILY.parameters(range(1000, 1004))
     truth = rows[:, :1] * np.cos(rows[:, 1:] * points[:, 0] + points[:, 1]) / 2
-    timings = compare("disc", Work(FAMILY, points, rows, truth), 1e-4, 1, print)
+    timings = compare("disc", Workload(FAMILY, points, rows, truth), 1e-4, 1, print)
     assert [timing.method for timing in timings] == ["reference", "newton", "operator", "operator-general"]
     for timing in timings:
         assert 0 < timing.error <= 1e-4
         assert timing.speedup == timings[0].seconds_per_member / timing.seconds_per_member
-    assert len(table(timings).rows) == 4
-    write_timings(timings, tmp_path / "bench.md")
+    assert len(timings_table(timings).rows) == 4
+    write_timings(timings, 1, tmp_path)
     assert "operator-general" in (tmp_path / "figures/work-against-precision-disc.svg").read_text()

@@ -10,8 +10,7 @@ import pytest
 import torch
 
 from fbno_problem import Ball, Family, InputError
-from fbno_verification.batch import run_batch
-from fbno_verification.dataset import FamilyDataset
+from fbno_verification.batch import FamilyDataset, run_batch
 from known import problem
 
 DISC = problem(Ball(radius=1, dimension=2), Family(size=6, parameters={"a": (1, 2)}), exact="a*x^2*y")
@@ -54,7 +53,7 @@ def test_altered_and_unsolved_members_are_never_served(file, tmp_path):
 def test_it_needs_neither_fenicsx_nor_mpi(file):
     code = (
         "import sys; sys.modules.update(dict.fromkeys(['dolfinx', 'ufl', 'basix', 'petsc4py', 'mpi4py', 'gmsh']))\n"
-        "from fbno_verification.dataset import FamilyDataset\n"
+        "from fbno_verification.batch import FamilyDataset\n"
         "print([int(item['member']) for item in FamilyDataset(sys.argv[1])])"
     )
     assert subprocess.check_output([sys.executable, "-c", code, file], text=True) == "[0, 1, 2, 3, 4, 5]\n"

@@ -11,7 +11,7 @@ from vtkmodules.vtkIOHDF import vtkHDFReader
 
 from fbno_problem import Ball, Equation, InputError, Problem, Torus
 from fbno_reference import solve
-from fbno_verification.export import draw_slice, write_vtkhdf
+from fbno_verification.report import draw_slice, write_vtkhdf
 
 
 def meshless(solutions):

@@ -10,8 +10,7 @@ import pytest
 
 from fbno_problem import Ball, Family, InputError
 from fbno_problem.locks import exclusive
-from fbno_verification.batch import run_batch, stored_solutions
-from fbno_verification.dataset import FamilyDataset
+from fbno_verification.batch import FamilyDataset, run_batch, stored_solutions
 from known import problem
 
 DISC = problem(Ball(radius=1, dimension=2), Family(size=3, parameters={"a": (1, 2)}), exact="a*x*y")

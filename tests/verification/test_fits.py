@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fbno_verification.fits import convergence_order, growth, slope
+from fbno_verification.measure import convergence_order, growth, slope
 from fbno_verification.study.search import first_true, half_decades
 
 SIZES = np.geomspace(4, 4000, 14)

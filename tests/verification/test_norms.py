@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from fbno_problem import Ball
-from fbno_verification.norms import Yardstick, relative_errors
+from fbno_verification.measure import ErrorQuadrature, relative_errors
 
 
 def paraboloids(heights, radius):
@@ -18,9 +18,9 @@ def paraboloids(heights, radius):
     return SimpleNamespace(evaluate=evaluate)
 
 
-def yardstick(radius, heights=(1, 2, 4)):
+def quadrature(radius, heights=(1, 2, 4)):
     disc = Ball(radius=radius, dimension=2)
-    return Yardstick(disc, (disc.interior(40_000), np.ones(40_000)), paraboloids(heights, radius))
+    return ErrorQuadrature(disc, (disc.interior(40_000), np.ones(40_000)), paraboloids(heights, radius))
 
 
 # The mean of r^k over the unit disc is 2 / (k + 2), and p = 3.
@@ -37,24 +37,24 @@ def yardstick(radius, heights=(1, 2, 4)):
 )
 @pytest.mark.parametrize("radius", [1, 1e-3])
 def test_norms_have_their_closed_forms_in_any_unit(name, exact, radius):
-    stick = yardstick(radius)
-    assert stick.norms(stick.truth, name) == pytest.approx(np.array([1, 2, 4]) * exact, rel=2e-3)
+    rule = quadrature(radius)
+    assert rule.norms(rule.truth, name) == pytest.approx(np.array([1, 2, 4]) * exact, rel=2e-3)
 
 
 def test_errors_are_relative_to_each_members_own_solution_and_nan_is_infinite():
-    stick = yardstick(1)
-    error = stick.error(stick.sample(paraboloids([1.4, 2.1, 4.2], 1)), "Linf")
+    rule = quadrature(1)
+    error = rule.error(rule.sample(paraboloids([1.4, 2.1, 4.2], 1)), "Linf")
     assert (error.worst, error.median, error.worst_absolute) == pytest.approx((0.4, 0.05, 0.4))
-    assert stick.error(stick.sample(paraboloids([1, np.nan, 4], 1)), "L2").worst == np.inf
+    assert rule.error(rule.sample(paraboloids([1, np.nan, 4], 1)), "L2").worst == np.inf
 
 
 @pytest.mark.parametrize(
     ("heights", "errors"), [((0, 2, 4), (0.05, 0.1, 0.05)), ((0, 0, 0), (0.2, 0.2, 0.2))]
 )
 def test_a_zero_member_is_measured_by_the_largest_and_absolutely_if_all_are_zero(heights, errors):
-    stick, found = yardstick(1, heights), np.add(heights, 0.2)
-    assert stick.error(stick.sample(paraboloids(found, 1)), "Linf").members == pytest.approx(errors)
-    assert stick.error(stick.sample(paraboloids(found[:1], 1)), "Linf", slice(1)).worst == pytest.approx(
+    rule, found = quadrature(1, heights), np.add(heights, 0.2)
+    assert rule.error(rule.sample(paraboloids(found, 1)), "Linf").members == pytest.approx(errors)
+    assert rule.error(rule.sample(paraboloids(found[:1], 1)), "Linf", slice(1)).worst == pytest.approx(
         errors[0]
     )
     assert relative_errors(np.outer(found, [1, -1]), np.outer(heights, [1, -1])) == pytest.approx(errors)

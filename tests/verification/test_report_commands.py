@@ -10,7 +10,9 @@ from typer.testing import CliRunner
 import fbno
 from fbno.cli import app
 from fbno_verification.bench import CASES
-from fbno_verification.report import COMPARISON, INDEX, STUDY, bench_files, require_ours, write_page
+from fbno_verification.report import COMPARISON, INDEX, bench_files, require_ours
+from fbno_verification.report.files import write_page
+from fbno_verification.verify import REPORT_FILES
 
 REPORTS = Path(__file__).parents[2] / "reports"
 DISC = """
@@ -60,7 +62,7 @@ def test_a_users_own_plot_is_not_ours(tmp_path, name):
     (tmp_path / "figures").mkdir()
     Figure(figsize=(1, 1)).savefig(tmp_path / "figures" / name)
     with pytest.raises(fbno.InputError, match=name):
-        require_ours(tmp_path, STUDY)
+        require_ours(tmp_path, REPORT_FILES)
 
 
 def test_a_file_that_appears_during_the_work_is_kept(tmp_path):
@@ -73,7 +75,7 @@ def test_the_published_reports_are_ours_and_hold_no_file_that_goes_unchecked():
     kinds = {"bench": bench_files(CASES), "comparison": COMPARISON}
     checked = set()
     for folder in (REPORTS, *filter(Path.is_dir, REPORTS.iterdir())):
-        require_ours(folder, names := kinds.get(folder.name, STUDY + INDEX))
+        require_ours(folder, names := kinds.get(folder.name, REPORT_FILES + INDEX))
         checked |= {folder / name for name in names}
     assert set(REPORTS.rglob("*.*")) <= checked
 

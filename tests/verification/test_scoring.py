@@ -2,13 +2,13 @@
 
 import json
 
+import numpy as np
 import pytest
 
 from fbno_operator import build
 from fbno_problem import Ball, Family, InputError
-from fbno_verification.score_report import write_score
-from fbno_verification.scoring import score
-from fbno_verification.testing import assert_converges, assert_meets
+from fbno_verification.report import write_score
+from fbno_verification.score import assert_converges, assert_meets, score
 from known import problem
 
 # u = a (1 - r^2) / 4, whose root mean square is a / (4 sqrt(3)).
@@ -102,3 +102,11 @@ def test_the_report_holds_the_verdict_and_keeps_the_users_text_as_text(tmp_path)
     assert [claim["verdict"] for claim in record["claims"]] == ["contradicted"]
     title = (tmp_path / "out/report.md").read_text().splitlines()[0]
     assert title == r"# The operator \`\<b> # x.py:make"
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_an_error_that_overflows_is_null_in_json(tmp_path):
+    result = score(lambda f0, g, points: np.full_like(f0(points), 1e300), DISC, 1e-2)
+    write_score(result, "huge", DISC, tmp_path)
+    row = json.loads((tmp_path / "rates.json").read_text(), parse_constant=pytest.fail)["rows"][0]
+    assert (row["error"], row["reached"]) == (None, False)

@@ -13,14 +13,13 @@ import fbno
 from fbno_operator import box, construction, green, neural_operator
 from fbno_problem import Ball, Family, Problem, SobolevBall
 from fbno_reference.mesh import curving
-from fbno_verification import everything
+from fbno_verification import all_studies
 from fbno_verification.claims import Evidence
-from fbno_verification.fits import slope
-from fbno_verification.records import Table
-from fbno_verification.report import INDEX, STUDY, require_ours
-from fbno_verification.report.files import _render
-from fbno_verification.report.outline import Section
-from fbno_verification.study.assumptions import assumptions
+from fbno_verification.measure import Table, slope
+from fbno_verification.report import INDEX, require_ours
+from fbno_verification.report.files import Section, fill
+from fbno_verification.study import check_assumptions
+from fbno_verification.verify import REPORT_FILES
 from known import problem
 
 FLAT = "(1 - x^2 - y^2)"
@@ -132,16 +131,16 @@ def test_text_stays_text_in_every_format():
     tags = []
     parser = HTMLParser()
     parser.handle_starttag = lambda tag, _: tags.append(tag)
-    parser.feed(_render("report.html", **values).decode())
+    parser.feed(fill("report.html", **values).decode())
     assert "td" in tags
     assert "script" not in tags
     assert (
         r"\textbackslash{}input\{x\} \textbar{} *b* {[}c](d) 5\% \_e\_"
-        in _render("tables.tex", **values).decode()
+        in fill("tables.tex", **values).decode()
     )
     assert (
         r"| \<script>a\</script> \\input{x} \| \*b\* \[c\](d) 5% \_e_ |"
-        in _render("report.md", **values).decode()
+        in fill("report.md", **values).decode()
     )
 
 
@@ -154,12 +153,12 @@ def test_a_stopped_run_goes_on_where_it_was(study, tmp_path, monkeypatch):
             raise KeyboardInterrupt
         return replace(study, run={"name": folder.name})
 
-    monkeypatch.setattr(everything, "verify", fake)
-    arguments = {"first": FAMILY, "second": FAMILY}, tmp_path, print, {}
+    monkeypatch.setattr(all_studies, "verify", fake)
+    arguments = {"first": FAMILY, "second": FAMILY}, tmp_path, print, False
     with pytest.raises(KeyboardInterrupt):
-        everything.verify_everything(*arguments)
+        all_studies.verify_all(*arguments)
     stop.clear()
-    assert everything.verify_everything(*arguments)["first"].rows == study.rows
+    assert all_studies.verify_all(*arguments)["first"].rows == study.rows
     assert computed == ["first", "second"]
     assert "[second](second/report.md)" in (tmp_path / "index.md").read_text()
     assert not (tmp_path / ".unfinished").exists()
@@ -168,7 +167,7 @@ def test_a_stopped_run_goes_on_where_it_was(study, tmp_path, monkeypatch):
 
 def test_assumptions_tell_the_papers_class_from_what_users_type():
     def violated(task):
-        found = assumptions(task, task.parameters([0]), 0.3)
+        found = check_assumptions(task, task.parameters([0]), 0.3)
         return {a.name.partition(":")[0] for a in found if a.defines_class and a.status == "violated"}
 
     assert violated(fbno.example("ball")) == set()
@@ -181,9 +180,9 @@ def test_assumptions_tell_the_papers_class_from_what_users_type():
 def test_contraction_at_the_solutions_does_not_show_that_a_problem_meets_the_assumptions():
     ball = fbno.example("ball")
     for rho, status in ((0.3, "unchecked"), (1.2, "violated")):
-        found = assumptions(ball, ball.parameters([0]), rho)
+        found = check_assumptions(ball, ball.parameters([0]), rho)
         assert [a.status for a in found if a.defines_class and a.status != "met"] == [status]
-        assert Evidence(None, None, {}, [], found, False).verdict(holds=False, fails=True) == "undecided"
+        assert Evidence(None, {}, [], found, False).verdict(holds=False, fails=True) == "undecided"
 
 
 def test_the_report_names_the_papers_version_and_each_verdicts_scope(study, out):
@@ -194,8 +193,8 @@ def test_the_report_names_the_papers_version_and_each_verdicts_scope(study, out)
 
 
 def test_every_file_of_a_report_is_checked_beforehand_and_may_be_replaced(study, out):
-    assert {path.relative_to(out).as_posix() for path in out.rglob("*.*")} <= set(STUDY)
-    require_ours(out, STUDY)
+    assert {path.relative_to(out).as_posix() for path in out.rglob("*.*")} <= set(REPORT_FILES)
+    require_ours(out, REPORT_FILES)
 
 
 def printed_eq_5(patch):

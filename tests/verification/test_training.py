@@ -14,7 +14,7 @@ from fbno.commands.train import train as command
 from fbno_problem import Ball, Family, InputError, SobolevBall, load
 from fbno_verification.batch import run_batch
 from fbno_verification.protocol import inputs
-from fbno_verification.scoring import Bench, score
+from fbno_verification.score import ReferenceSet, score
 from fbno_verification.training import fno, load_trained, train
 from fbno_verification.training.checkpoint import read_checkpoint, write_checkpoint
 from fbno_verification.training.examples import make_examples
@@ -101,9 +101,9 @@ def test_with_any_weights_the_tables_give_definition_3(examples, coarse, start):
 
 
 def test_fine_tuning_lowers_the_held_out_error_of_a_low_rank_operator(family, coarse, tuned):
-    bench = Bench(family, 1e-4, tuned.members["held_out"])
-    before = bench.errors(lambda *given: coarse(*given, check=False))["L2"].worst
-    after = bench.errors(tuned.operator)["L2"].worst
+    references = ReferenceSet(family, 1e-4, tuned.members["held_out"])
+    before = references.errors(lambda *given: coarse(*given, check=False))["L2"].worst
+    after = references.errors(tuned.operator)["L2"].worst
     assert after < before / 2
     summary = tuned.summary
     assert [summary["initial_held_out_error"], summary["held_out_error"]] == pytest.approx(
@@ -279,7 +279,7 @@ def test_the_comparison_reports_every_model_and_its_ratios_to_the_fno(folder, tm
     rows = {row["name"]: row for row in record["rows"]}
     assert rows["constructed"]["error"] < 1e-4 < rows["constructed, low rank"]["error"]
     assert record["ratios"]["constructed"]["error"] == rows["FNO"]["error"] / rows["constructed"]["error"]
-    for name in ("fine-tuned", "trained from random", "FNO"):  # the loop and the bench measure independently
+    for name in ("fine-tuned", "trained from random", "FNO"):  # the loop and the score measure independently
         kept = min(rows[name]["history"], key=lambda reading: reading["training_error"])
         assert rows[name]["error"] == pytest.approx(kept["held_out_error"], rel=0.3)
     assert [row["members"] for row in record["fno_by_members"]] == [4, 18]

@@ -5,6 +5,7 @@ import platform
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
 from os import PathLike
 from pathlib import Path
@@ -15,20 +16,26 @@ import torch
 from fbno_problem import InputError, Problem, Progress
 from fbno_problem.ranks import on_first_rank
 
-from .batch import world
-from .claims import CLAIMS, SLOW_CLAIMS, Evidence
-from .norms import Yardstick, norm_name
-from .pictures import pictures
-from .records import Claim, Study
-from .report import STUDY, require_ours, write_report
-from .study.adversary import worst_members
-from .study.assumptions import assumptions
-from .study.checks import checks
-from .study.paths import path_rows
-from .study.search import SEPARATION, Judge, choose, half_decades
-from .study.truth import best_truth, reference_errors
-from .study.workbench import QUADRATURE_POINTS, Workbench
+from .claims import TRIALS, Evidence
+from .measure import NORMS, Claim, Study, norm_name
+from .mpi import world
+from .report import require_ours, study_files, write_study
+from .study import (
+    SEPARATION,
+    StudySetup,
+    best_truth,
+    check_assumptions,
+    check_study,
+    choose,
+    half_decades,
+    path_rows,
+    rate_row,
+    reference_errors,
+    sample_pictures,
+    worst_members,
+)
 
+REPORT_FILES = study_files(title for trial in TRIALS for title in trial.plots)
 ALWAYS = ("L2", "Linf", "W1p")  # the verdicts need these
 DEFAULT_MEMBERS, MAX_MEMBERS = 32, 512
 _LEAST_EPS, _MOST_EPS = 1e-9, 1e-2
@@ -78,35 +85,35 @@ def verify(
         raise InputError(f"eps = {eps:g}: a study goes down to between {_MOST_EPS:g} and {_LEAST_EPS:g}")
     indices, targets = first_members(problem, members), half_decades(eps)
     names = list(dict.fromkeys([*ALWAYS, *map(norm_name, norms)]))
-    if "W2p" in names and problem.domain.regularity != "smooth":
+    suitable = [name for name, norm in NORMS.items() if norm.applies_on(problem.domain)]
+    if unsuitable := [name for name in names if name not in suitable]:
         raise InputError(
-            f"W2p: the boundary is {problem.domain.regularity}, so second derivatives may be unbounded"
+            f"{unsuitable[0]}: the boundary is {problem.domain.regularity}, so second derivatives may be "
+            "unbounded; leave this norm out"
         )
+    names = suitable if thorough else names
     say = progress if progress and ranks.Get_rank() == 0 else lambda _: None
     if out is not None:
-        on_first_rank(ranks, lambda: require_ours(Path(out), STUDY))
+        on_first_rank(ranks, lambda: require_ours(Path(out), REPORT_FILES))
 
     truth = best_truth(problem, indices, targets[-1] / SEPARATION, stored, say)
     if ranks.Get_rank() != 0:
         return None
     with torch.no_grad():
-        yardstick = Yardstick(problem.domain, truth.quadrature(QUADRATURE_POINTS), truth)
-        bench = Workbench(problem, indices, truth, yardstick, targets[-1], say)
-        names = bench.norms if thorough else names
-        bench.reference_errors.update(reference_errors(problem, indices, truth, yardstick, names))
-        evidence = _tabulate(bench, names, targets, thorough)
-        finest = {build: evidence.finest(build) for build in bench.tiers}
+        setup = StudySetup(problem, indices, truth, targets[-1], say)
+        setup.reference_errors.update(reference_errors(setup, names))
+        evidence = _tabulate(setup, names, targets, thorough)
+        finest = {build: evidence.finest(build) for build in setup.levels}
         searched = min(targets, key=lambda target: abs(target - _SEARCHED_EPS))
-        chosen = {build: evidence.choices[build, "L2"][targets.index(searched)] for build in bench.tiers}
-        found = checks(bench, finest, chosen)
+        chosen = {build: evidence.choices[build, "L2"][targets.index(searched)] for build in setup.levels}
+        found = check_study(setup, finest, chosen)
         claims = []
-        for claim in CLAIMS + SLOW_CLAIMS * thorough:
-            say(f"judging the claim: {claim.__name__.replace('_', ' ')}")
-            claims.append(remember(claim.__name__, lambda claim=claim: claim(evidence)))  # type: ignore[misc]
-        worst = worst_members(bench, chosen, searched)
-        drawn = pictures(
-            bench, evidence.judge, {f"{b}, rank {c.operator().rank}": c for b, c in finest.items()}
-        )
+        for trial in TRIALS:
+            if thorough or not trial.thorough_only:
+                say(f"judging the claim: {trial.judge.__name__.replace('_', ' ')}")
+                claims.append(remember(trial.judge.__name__, partial(trial.judge, evidence)))
+        worst = worst_members(setup, chosen, searched)
+        drawn = sample_pictures(setup, {f"{b}, rank {c.operator().rank}": c for b, c in finest.items()})
 
     if not all(check.passed for check in found):
         claims = [
@@ -120,30 +127,30 @@ def verify(
         rows=evidence.rows,
         worst_members=worst,
         assumptions=evidence.assumptions,
-        reference={**truth.details, "errors": bench.reference_errors, "contraction": bench.contraction},
-        members={name: list(bench.part(name)) for name in bench.parts},
+        reference={**truth.details, "errors": setup.reference_errors, "contraction": setup.contraction},
+        members={name: list(setup.part(name)) for name in setup.parts},
         run=_circumstances(eps, names, len(indices), thorough, time.perf_counter() - start),
     )
     if out is not None:
-        write_report(study, drawn, Path(out))
+        write_study(study, drawn, Path(out))
     return study
 
 
-def _tabulate(bench: Workbench, norms: Sequence[str], targets: Sequence[float], thorough: bool) -> Evidence:
-    judge, choices, rows = Judge(bench), {}, []
+def _tabulate(setup: StudySetup, norms: Sequence[str], targets: Sequence[float], thorough: bool) -> Evidence:
+    choices, rows = {}, []
     least = targets[-1] if thorough else max(targets[-1], min(_OTHER_NORMS * targets[-1], _ENOUGH_IN_OTHERS))
     fewer = half_decades(least)
-    for build in bench.tiers:
+    for build in setup.levels:
         for norm in norms:
             own = targets if norm == "L2" else fewer
-            choices[build, norm] = choose(bench, build, norm, own)
+            choices[build, norm] = choose(setup, build, norm, own)
             rows += [
-                judge.row(choice, norm, eps) for choice, eps in zip(choices[build, norm], own, strict=True)
+                rate_row(choice, norm, eps) for choice, eps in zip(choices[build, norm], own, strict=True)
             ]
-        bench.progress(f"{build}: Y and Z along paths")
-        rows += path_rows(bench, judge, list(dict.fromkeys(choices[build, "W1p"])), fewer)
-    met = assumptions(bench.problem, bench.problem.parameters(bench.members), bench.contraction)
-    return Evidence(bench, judge, choices, rows, met, thorough)
+        setup.progress(f"{build} build: measuring the errors of Y and Z along paths")
+        rows += path_rows(setup, list(dict.fromkeys(choices[build, "W1p"])), fewer)
+    met = check_assumptions(setup.problem, setup.problem.parameters(setup.members), setup.contraction)
+    return Evidence(setup, choices, rows, met, thorough)
 
 
 def _circumstances(

@@ -1,8 +1,16 @@
-"""Whole families as jobs that survive failure, stored in one HDF5 file. Needs FEniCSx only to use it."""
+"""Whole families as jobs that survive failure, stored in one HDF5 file, and read back from it.
 
-from ..mpi import world
-from .file import FamilyFile, Status
-from .job import Counts, run_batch
-from .recall import ground_truth, stored_solutions
+Only the reference's jobs need FEniCSx, and only the operator's jobs and the dataset need torch.
+"""
 
-__all__ = ["Counts", "FamilyFile", "Status", "ground_truth", "run_batch", "stored_solutions", "world"]
+from typing import TYPE_CHECKING
+
+from ..lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from .dataset import FamilyDataset as FamilyDataset
+    from .file import FamilyFile as FamilyFile, Status as Status
+    from .job import Counts as Counts, run_batch as run_batch
+    from .truth import ground_truth as ground_truth, stored_solutions as stored_solutions
+else:
+    __all__, __getattr__, __dir__ = lazy_exports(__name__, __file__)

@@ -203,9 +203,9 @@ class FamilyFile:
     def stable(self) -> NDArray[np.int8]:
         """1, 0 or UNCHECKED for each member."""
         with self.open() as file:
-            return (
-                np.asarray(file["stable"][:]) if "stable" in file else np.full(len(file["status"]), UNCHECKED)
-            )
+            if "stable" in file:
+                return np.asarray(file["stable"][:])
+            return np.full(len(file["status"]), UNCHECKED)
 
     def attempts(self, member: int) -> int:
         """How many stages list this member."""
@@ -222,7 +222,7 @@ class FamilyFile:
         groups = {reason: np.flatnonzero(status == kind) for kind, reason in _FAILURES.items()}
         return "; ".join(
             f"{reason} for {len(members):,} of {len(status):,} members "
-            f"({', '.join(map(str, members[:LISTED]))}{', ...' * (len(members) > LISTED)})"
+            f"({', '.join(map(str, members[:LISTED]))}{', ...' if len(members) > LISTED else ''})"
             for reason, members in groups.items()
             if len(members)
         )

@@ -199,7 +199,7 @@ def _run_stage(
             )
             solved += int((rows["status"][wanted] == Status.SOLVED).sum())
             if monotonic() - reported > SECONDS_BETWEEN_REPORTS:
-                say(f"{np.count_nonzero(file.status()):,} of {problem.size:,} members")
+                say(f"{np.count_nonzero(file.status()):,} of {problem.size:,} members are done")
                 reported = monotonic()
     return solved
 

@@ -33,7 +33,7 @@ ROWS = {
     "reached": "<f8",
 }
 SHARED = ("points", "weights", "boundary_points", "boundary_normals", "boundary_weights")
-RUNG_PREFIXES = ("low_", "middle_", "")
+MESH_PREFIXES = ("low_", "middle_", "")
 CHECKSUM_BYTES = 32
 
 Shape = tuple[int | None, ...]
@@ -99,7 +99,7 @@ def check_layout(file: Any) -> None:
 def _check_meshes(stage: Any, dimension: int) -> int:
     """The number of nodes of the last."""
     _datasets(stage, {"origin": ("<f8", (dimension,)), "scale": ("<f8", ())})
-    for prefix in RUNG_PREFIXES:
+    for prefix in MESH_PREFIXES:
         nodes = len(_dataset(stage, f"{prefix}nodes", "<f8", (None, None)))
         _dataset(stage, f"{prefix}degree", "<i8", ())
         _indices(stage, f"{prefix}cells", (None, None), nodes)

@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 from fbno_problem import AccuracyError, Array, Problem, Progress, SolveError
 
 from .file import Arrays, Members, Status
-from .layout import RUNG_PREFIXES
+from .layout import MESH_PREFIXES
 
 if TYPE_CHECKING:
     from fbno_operator import NeuralOperator
@@ -51,7 +51,7 @@ def stage_meshes(stage: Arrays) -> "list[CurvedMesh]":
     frame = Frame(stage["origin"], float(stage["scale"]))
     return [
         CurvedMesh(frame, int(stage[f"{prefix}degree"]), stage[f"{prefix}nodes"], stage[f"{prefix}cells"])
-        for prefix in RUNG_PREFIXES
+        for prefix in MESH_PREFIXES
     ]
 
 
@@ -79,7 +79,7 @@ class ReferenceWorker:
             )
         frame = choice.meshes[0].frame
         stage: dict[str, Any] = {"origin": frame.origin, "scale": frame.scale}
-        for prefix, mesh in zip(RUNG_PREFIXES, choice.meshes, strict=True):
+        for prefix, mesh in zip(MESH_PREFIXES, choice.meshes, strict=True):
             stage |= {prefix + name: getattr(mesh, name) for name in ("degree", "nodes", "cells")}
         return {**stage, "last": np.array(choice.exhausted or attempts + 1 >= MAX_STAGES)}
 
@@ -150,11 +150,10 @@ class OperatorWorker:
                 break
             except SolveError as error:
                 self.progress(str(error))
-                sample = sample[: len(sample) // 2 if isinstance(error, AccuracyError) else 0]
-        return {
-            "sample": sample,
-            "last": np.array(attempts + 1 >= MAX_STAGES or (attempts > 0 and not len(sample))),
-        }
+                kept = len(sample) // 2 if isinstance(error, AccuracyError) else 0
+                sample = sample[:kept]
+        exhausted = attempts > 0 and not len(sample)
+        return {"sample": sample, "last": np.array(exhausted or attempts + 1 >= MAX_STAGES)}
 
     @contextmanager
     def solver(self, stage: Arrays, points: Array) -> Iterator[BlockSolver]:

@@ -1,6 +1,5 @@
 """Time against accuracy: the operator, the batched reference, and Newton's method as in the tutorials."""
 
-from .page import table, write_timings
-from .run import CASES, QUICK, Timing, bench
+from .run import CASES, QUICK, bench
 
-__all__ = ["CASES", "QUICK", "Timing", "bench", "table", "write_timings"]
+__all__ = ["CASES", "QUICK", "bench"]

@@ -1,6 +1,5 @@
 """Each method's cheapest setting for an eps. All do the same work: from parameters to u at fixed points."""
 
-import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -14,7 +13,7 @@ from fbno_reference import CurvedMesh, Discretisation, adapt, candidates
 from fbno_reference.mesh.probe import Locator, Probe
 from fbno_reference.tutorial import TutorialNewton
 
-from ..norms import relative_errors
+from ..measure import relative_errors, timed
 
 Solver = Callable[[Array], Array]
 """From rows of parameters to a row of values for each."""
@@ -34,7 +33,7 @@ class Setting(Protocol):
 
 
 @dataclass(frozen=True)
-class Work:
+class Workload:
     problem: Problem
     points: Array
     parameters: Array
@@ -46,7 +45,7 @@ class Work:
 
 
 @dataclass(frozen=True)
-class Operator:
+class OperatorSetting:
     eps: float
     specialised: bool = False
 
@@ -71,7 +70,7 @@ class Operator:
 
 
 @dataclass(frozen=True)
-class FiniteElements:
+class FiniteElementSetting:
     mesh: CurvedMesh
     tolerance: float
     newton: bool = False
@@ -93,14 +92,14 @@ def _batched(picard: Discretisation, points: Array, tolerance: float) -> Solver:
     return lambda rows: np.asarray(probe.evaluate(picard.solve(rows, tolerance).coefficients), dtype=float)
 
 
-def operators(eps: float) -> list[Operator]:
+def operators(eps: float) -> list[OperatorSetting]:
     """The builds to try, cheapest first."""
-    return [Operator(slack * eps) for slack in _SLACKS]
+    return [OperatorSetting(slack * eps) for slack in _SLACKS]
 
 
 def _sufficient(
-    work: Work, eps: float, meshes: Iterable[CurvedMesh]
-) -> Iterator[tuple[float, FiniteElements]]:
+    work: Workload, eps: float, meshes: Iterable[CurvedMesh]
+) -> Iterator[tuple[float, FiniteElementSetting]]:
     """The meshes that meet eps, each with its loosest iteration that does, and the seconds that it takes."""
     latest: dict[int, tuple[int, float]] = {}
     for mesh in meshes:
@@ -113,14 +112,13 @@ def _sufficient(
             latest[mesh.degree] = len(mesh.nodes), work.error(solver(_ITERATION_SLACKS[-1] * eps))
             if latest[mesh.degree][1] <= eps:
                 tolerance = next(s * eps for s in _ITERATION_SLACKS if work.error(solver(s * eps)) <= eps)
-                loosest, start = solver(tolerance), time.process_time()
-                loosest(np.tile(work.parameters, (4, 1)))
-                yield time.process_time() - start, FiniteElements(mesh, tolerance)
+                _, seconds = timed(partial(solver(tolerance), np.tile(work.parameters, (4, 1))))
+                yield seconds, FiniteElementSetting(mesh, tolerance)
 
 
-def cheapest_reference(work: Work, eps: float) -> FiniteElements | None:
+def cheapest_reference(work: Workload, eps: float) -> FiniteElementSetting | None:
     """The fastest of the smallest even meshes that meet eps, or else of the degrees on a mesh graded for it."""
-    timed: list[tuple[float, FiniteElements]] = []
+    timed: list[tuple[float, FiniteElementSetting]] = []
     for seconds, setting in _sufficient(work, eps, candidates(work.problem, _MAX_UNKNOWNS)):
         timed.append((seconds, setting))
         if len(timed) == _RIVALS or len(setting.mesh.nodes) > _NEAR * len(timed[0][1].mesh.nodes):

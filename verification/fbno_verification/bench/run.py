@@ -4,11 +4,11 @@ import math
 import multiprocessing
 import resource
 import sys
-import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import dropwhile
+from time import perf_counter
 from typing import NamedTuple
 
 from threadpoolctl import threadpool_limits
@@ -16,7 +16,8 @@ from threadpoolctl import threadpool_limits
 from fbno_problem import Array, Ball, Capsule, Domain, InputError, Problem, Progress, SolveError, Torus
 from fbno_reference import solve
 
-from .methods import Setting, Solver, Work, cheapest_reference, operators
+from ..measure import Timing, least_seconds, timed
+from .methods import Setting, Solver, Workload, cheapest_reference, operators
 
 
 class Case(NamedTuple):
@@ -44,59 +45,35 @@ _RESIDUALS = (0.03, 0.001)  # of eps. Newton's tolerance is on the residual, whi
 _TIMING_SECONDS = 1.0  # a call is repeated for this long, and its least time is taken
 
 
-@dataclass(frozen=True)
-class Timing:
-    case: str
-    eps: float
-    method: str
-    setting: str
-    error: float
-    """The largest relative L2 error among the checked members."""
-    seconds_per_member: float
-    """In a batch of 1,024. Newton's method has no batches, and is timed on one member."""
-    seconds_alone: float
-    setup_seconds: float
-    peak_megabytes: float
-    speedup: float | None = None
-    """The batched reference's time for a member over this method's."""
-    break_even: int | None = None
-    """The size of family from which this method's total time is below the batched reference's."""
-
-
 def _seconds(solver: Solver, rows: Array) -> float:
-    times: list[float] = []
-    while sum(times) < _TIMING_SECONDS:
-        start = time.perf_counter()
-        solver(rows)
-        times.append(time.perf_counter() - start)
-    return min(times) / len(rows)
+    return least_seconds(lambda: solver(rows), 1, _TIMING_SECONDS, perf_counter) / len(rows)
 
 
-def _measure(case: str, work: Work, eps: float, method: str, setting: Setting, threads: int) -> Timing | None:
+def _measure(
+    case: str, work: Workload, eps: float, method: str, setting: Setting, threads: int
+) -> Timing | None:
     """None if this setting misses eps."""
     if method.startswith("operator"):
         import torch
 
         torch.set_num_threads(threads)
     with threadpool_limits(threads):
-        start = time.perf_counter()
-        solver = setting.solver(work.problem, work.points)
-        ready = time.perf_counter()
-        if (error := work.error(solver, 1 if method == "newton" else None)) > eps:
+        solver, setup = timed(lambda: setting.solver(work.problem, work.points), perf_counter)
+        error, alone = timed(lambda: work.error(solver, 1 if method == "newton" else None), perf_counter)
+        if error > eps:
             return None
-        if method == "newton":
-            batched = alone = time.perf_counter() - ready
-        else:
+        batched = alone
+        if method != "newton":
             rows = work.problem.parameters(range(BATCH))
             batched, alone = _seconds(solver, rows), _seconds(solver, rows[:1])
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
-    return Timing(case, eps, method, str(setting), error, batched, alone, ready - start, peak)
+    return Timing(case, eps, method, str(setting), error, batched, alone, setup, peak)
 
 
-def compare(case: str, work: Work, eps: float, threads: int, progress: Progress) -> list[Timing]:
+def compare(case: str, work: Workload, eps: float, threads: int, progress: Progress) -> list[Timing]:
     """A row for each method that meets eps, with the first of its settings that does."""
 
-    def timed(method: str, settings: Sequence[Setting]) -> Timing | None:
+    def first_within_eps(method: str, settings: Sequence[Setting]) -> Timing | None:
         for setting in settings:
             progress(f"{case}, {eps:.0e}: {method}, {setting}")
             with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
@@ -106,19 +83,19 @@ def compare(case: str, work: Work, eps: float, threads: int, progress: Progress)
                 except SolveError as error:
                     progress(str(error))
                     break
-        progress(f"{case}, {eps:.0e}: {method} is left out, since it does not get there")
+        progress(f"{case}, {eps:.0e}: {method} is left out, since none of its settings reaches eps")
         return None
 
     progress(f"{case}, {eps:.0e}: seeking the fastest mesh")
     meshes = [found] if (found := cheapest_reference(work, eps)) else []
-    base = timed("reference", meshes)
-    newton = timed(
+    base = first_within_eps("reference", meshes)
+    newton = first_within_eps(
         "newton", [replace(m, newton=True, tolerance=share * eps) for m in meshes for share in _RESIDUALS]
     )
-    general = timed("operator-general", builds := operators(eps))
+    general = first_within_eps("operator-general", builds := operators(eps))
     # The specialised form only adds to the error, so it starts from the build that the general one needed.
     enough = dropwhile(lambda build: not general or str(build) != general.setting, builds)
-    specialised = timed("operator", [replace(build, specialised=True) for build in enough])
+    specialised = first_within_eps("operator", [replace(build, specialised=True) for build in enough])
     rows = [row for row in (newton, specialised, general) if row]
     return rows if base is None else [replace(base, speedup=1.0), *(_against(row, base) for row in rows)]
 
@@ -147,8 +124,9 @@ def bench(
         progress(f"{case}: a finer reference, to {reachable[-1] / _FINER:.0e}")
         points = domain.interior(POINTS)
         truth = solve(problem, reachable[-1] / _FINER, _CHECKED).evaluate(points)
-        work = Work(problem, points, problem.parameters(_CHECKED), truth)
+        work = Workload(problem, points, problem.parameters(_CHECKED), truth)
         for eps in reachable:
-            yield (rows := rows + compare(case, work, eps, threads, progress))
+            rows = rows + compare(case, work, eps, threads, progress)
+            yield rows
     if not rows:
         raise InputError("every eps is below what these cases can be checked to; ask for a larger one")

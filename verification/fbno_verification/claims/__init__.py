@@ -1,8 +1,5 @@
-"""The paper's claims, each with the study that judges it. A new claim is one entry here."""
+"""The paper's claims, each with the trial that judges it. A new claim is one entry of TRIALS."""
 
-from collections.abc import Callable
-
-from ..records import Claim
 from .contraction import contraction
 from .depth import depth
 from .derivatives import derivatives
@@ -11,20 +8,30 @@ from .green import convolution_needed, smooth_psi
 from .lifting import lifting
 from .polynomials import polynomials
 from .rank import rank
-from .rule import Evidence
+from .rule import Evidence, Trial
 from .width import width
 
-CLAIMS: list[Callable[[Evidence], Claim]] = [
-    contraction,
-    depth,
-    width,
-    rank,
-    derivatives,
-    theorem_1,
-    neural_sde,
-    polynomials,
+TRIALS = [
+    Trial(contraction, ["Contraction"]),
+    Trial(depth, ["Error against depth", "Depth against eps, in L2"]),
+    Trial(width),
+    Trial(
+        rank,
+        [
+            "Error against rank, in L2",
+            "Rank against eps, in L2",
+            "Boundary layers",
+            "The wavelets' order",
+            "The source's vanishing and smoothness",
+        ],
+    ),
+    Trial(derivatives, ["Stronger norms", "The domain's smoothness"]),
+    Trial(theorem_1, ["Error along paths", "The backward equation"]),
+    Trial(neural_sde),
+    Trial(polynomials),
+    Trial(smooth_psi, ["Psi on the diagonal"], thorough_only=True),
+    Trial(convolution_needed, ["The convolution taken away"], thorough_only=True),
+    Trial(lifting, ["Lifting"], thorough_only=True),
 ]
-SLOW_CLAIMS: list[Callable[[Evidence], Claim]] = [smooth_psi, convolution_needed, lifting]
-"""These run only in a thorough study."""
 
-__all__ = ["CLAIMS", "SLOW_CLAIMS", "Evidence"]
+__all__ = ["TRIALS", "Evidence"]

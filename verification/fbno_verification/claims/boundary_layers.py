@@ -16,7 +16,7 @@ from fbno_operator.wavelets import DEFAULT_ORDER, make_frame
 from fbno_problem import Array, Ball
 from fbno_problem.sampling import sphere
 
-from ..records import Series
+from ..measure import Series
 
 _DEGREES = range(21)
 _RESOLUTION, _POLES, _WAVELETS = 28, 1300, 1500
@@ -63,15 +63,11 @@ def boundary_layers() -> list[Series]:
     t = geometry.box(torch.from_numpy(points))
 
     def error(truncated: Green) -> float:
-        return float(
-            np.sqrt(((truncated.at(truncated.field(sources), t).numpy() - exact) ** 2).mean(axis=1)).max()
-        )
+        misfit = truncated.at(truncated.field(sources), t).numpy() - exact
+        return float(np.sqrt((misfit**2).mean(axis=1)).max())
 
     operators = {
         "wavelets": lambda rank: green.replace(wavelets=expansion.kernel(rank)),
         "eigenfunctions": lambda rank: green.replace(modes=harmonics.smoothest_first()[:rank]),
     }
-    return [
-        Series(name, [*map(float, ranks)], [error(operators[name](n)) for n in ranks])
-        for name, ranks in _RANKS.items()
-    ]
+    return [Series(name, ranks, [error(operators[name](n)) for n in ranks]) for name, ranks in _RANKS.items()]

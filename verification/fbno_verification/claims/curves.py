@@ -8,11 +8,8 @@ import numpy as np
 
 from fbno_operator.blueprint import Chain
 
-from ..fits import Slope, convergence_order
-from ..norms import Sampled
-from ..records import Series
-from ..study.workbench import CONVERGED, Tier
-from .rule import inverse
+from ..measure import Sampled, Series, Slope, convergence_order
+from ..study import CONVERGED, StudyLevel
 
 _POINTS = 9
 # A bound with a free constant speaks of large ranks, so a curve spans only this factor below its largest.
@@ -33,33 +30,36 @@ def _before(sizes: Sequence[int], on_floor: Callable[[int], bool]) -> list[int]:
 def before_saturation(label: str, errors: dict[int, float]) -> Series:
     """The curve over the largest of these sizes that are clear of the last one's error."""
     kept = _before([*errors], lambda size: errors[size] < _ABOVE_LAST * errors[max(errors)])
-    return Series(label, [*map(float, kept)], [errors[size] for size in kept])
+    return Series(label, kept, [errors[size] for size in kept])
 
 
-def rank_curves(tier: Tier, chain: Chain, norms: Sequence[str], label: str) -> dict[str, Series]:
+def rank_curves(level: StudyLevel, chain: Chain, norms: Sequence[str], label: str) -> dict[str, Series]:
     """For each norm, the held-out error at converged depth, up to where a floor would bend it."""
-    yardstick, rows = tier.bench.yardstick, tier.bench.parts["held out"]
+    quadrature, rows = level.setup.quadrature, level.setup.parts["held out"]
 
     @cache
     def output(size: int) -> tuple[float, Sampled]:
         operator = chain.operator(size)
-        return operator.rank, yardstick.sample(tier.unroll(operator, "held out")(tier.steps))
+        return operator.rank, quadrature.sample(level.unroll(operator, "held out")(level.steps))
 
     def error(size: int, norm: str) -> float:
-        return yardstick.error(output(size)[1], norm, rows).worst
+        return quadrature.error(output(size)[1], norm, rows).worst
 
     def on_floor(size: int, norm: str = "L2") -> bool:
-        grid = tier.error(CONVERGED, tier.steps, "held out", norm).worst
+        grid = level.error(CONVERGED, level.steps, "held out", norm).worst
         return error(size, norm) < max(_ABOVE_FLOOR * grid, _ABOVE_LAST * error(chain.sizes[-1], norm))
 
     sizes = _before(chain.sizes, on_floor)
     kept = {norm: [size for size in sizes if not on_floor(size, norm)] or sizes[:1] for norm in norms}
     return {
-        norm: Series(label, [float(output(size)[0]) for size in own], [error(size, norm) for size in own])
+        norm: Series(label, [output(size)[0] for size in own], [error(size, norm) for size in own])
         for norm, own in kept.items()
     }
 
 
 def rank_exponent(curve: Series) -> Slope | None:
     """The b in rank ~ eps^(-b), without the points on a floor."""
-    return inverse(convergence_order(curve.x, curve.y))
+    order = convergence_order(curve.x, curve.y)
+    if order is None or order.low <= 0:
+        return None
+    return Slope(1 / order.value, 1 / order.high, 1 / order.low, order.points)

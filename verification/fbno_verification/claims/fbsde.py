@@ -3,57 +3,45 @@
 from fbno_problem import InputError, SolveError
 
 from ..fbsde import branching_estimate, forward_error, residual_study
-from ..records import Cell, Claim, Plot, Series, Table
-from .rule import CONSTRUCTION, FOR_THIS_FAMILY, Evidence, guide, verdict
+from ..measure import Cell, Claim, Plot, Series, Table
+from .rule import CONSTRUCTION, FOR_THIS_FAMILY, Evidence, guide, reached, verdict
 
 _ENOUGH = 1e-2
 _EXACT = 1e-12
 
 
 def theorem_1(evidence: Evidence) -> Claim:
-    bench = evidence.bench
-    least = {
-        (build, name): min((row.eps for row in evidence.table(build, name)), default=None)
-        for build in bench.tiers
-        for name in "YZ"
-    }
-    curves = [
-        Series(f"{build}, {name}", [float(row.parameters) for row in rows], [row.error for row in rows])
-        for build, name in least
-        if (rows := evidence.table(build, name))
-    ]
-    member = bench.members[0]
-    solution = evidence.finest("adapted").operator().solve_members(bench.problem, [member], check=False)
-    study = residual_study(bench.problem, solution, member, count=256 if evidence.thorough else 64)
+    setup = evidence.setup
+    member = setup.members[0]
+    solution = evidence.finest("adapted").operator().solve_members(setup.problem, [member], check=False)
+    study = residual_study(setup.problem, solution, member, count=256 if evidence.thorough else 64)
     forms = {
         "corrected": study.corrected,
         "printed sign of f0": study.printed_sign,
         "printed Z = grad u": study.printed_z,
     }
-    residuals = [Series(name, list(study.dts), list(decay.residuals)) for name, decay in forms.items()]
+    residuals = [Series(name, study.dts, decay.residuals) for name, decay in forms.items()]
+    residuals.append(guide("sqrt(dt)", residuals[0], 0.5))
     lines: list[list[Cell]] = [
-        [name, *decay.residuals, f"{decay.slope:.2f} +- {decay.slope_margin:.2f}"]
-        for name, decay in forms.items()
+        [name, *d.residuals, f"{d.slope:.2f} +- {d.slope_margin:.2f}"] for name, d in forms.items()
     ]
-    tables = [
-        Table(
-            "The backward equation's residual, path by path",
-            ["form", *(f"dt = {dt:.1e}" for dt in study.dts), "power of dt"],
-            lines,
-        )
-    ]
+    columns = ["form", *(f"dt = {dt:.1e}" for dt in study.dts), "power of dt"]
+    tables = [Table("The backward equation's residual, path by path", columns, lines)]
     if evidence.thorough:
         try:
-            trees = branching_estimate(bench.problem, member)
-            y0: list[list[Cell]] = [
+            trees = branching_estimate(setup.problem, member)
+            y0 = [
                 ["branching diffusion", f"{trees.y0:.6g} +- {trees.stderr:.1g}"],
-                ["reference", f"{bench.truth.evaluate([trees.start])[0, 0]:.6g}"],
+                ["reference", f"{setup.truth.evaluate([trees.start])[0, 0]:.6g}"],
                 ["FBNO", f"{solution.evaluate([trees.start])[0, 0]:.6g}"],
             ]
         except (InputError, SolveError) as error:
             y0 = [["branching diffusion", f"does not apply: {error}"]]
         tables.append(Table(f"Y0 of member {member}, three ways", ["method", "Y0"], y0))
-    paper = [least["paper", name] for name in "YZ"]
+    paper, curves = (
+        [evidence.least_eps("paper", name) for name in "YZ"],
+        evidence.against_parameters(["Y", "Z"]),
+    )
     return Claim(
         name="fbsde",
         statement="With two formulas corrected, E sup |error| of Y and Z falls to 1e-2 or less",
@@ -61,9 +49,8 @@ def theorem_1(evidence: Evidence) -> Claim:
         verdict=evidence.verdict(holds=all(eps is not None and eps <= _ENOUGH for eps in paper), fails=False),
         paper="to any eps",
         measured="; ".join(
-            f"{build}: "
-            + ", ".join(f"{n} to {eps:.0e}" if (eps := least[build, n]) else f"{n} not reached" for n in "YZ")
-            for build in bench.tiers
+            f"{build}: " + ", ".join(reached(name, evidence.least_eps(build, name)) for name in "YZ")
+            for build in setup.levels
         ),
         evidence="The error is the largest, over the held-out members, of E sup_t |error| against the reference on "
         "the same paths, relative to the member's own Y or Z. The claim holds if the paper build brings both "
@@ -75,18 +62,13 @@ def theorem_1(evidence: Evidence) -> Claim:
         tables=tables,
         plots=[
             Plot("Error along paths", "parameters", "relative E sup |error|", curves),
-            Plot(
-                "The backward equation",
-                "dt",
-                "residual / largest |Y|",
-                [*residuals, guide("sqrt(dt)", residuals[0], 0.5)],
-            ),
+            Plot("The backward equation", "dt", "residual / largest |Y|", residuals),
         ],
     )
 
 
 def neural_sde(evidence: Evidence) -> Claim:
-    found = forward_error(evidence.bench.problem)
+    found = forward_error(evidence.setup.problem)
     return Claim(
         name="neural_sde",
         statement="A neural SDE implements the forward process exactly",

@@ -13,9 +13,7 @@ from fbno_operator.harmonic import Placement, Spacing
 from fbno_operator.wavelets import DEFAULT_ORDER, make_frame
 from fbno_problem import Ball
 
-from ..fits import slope
-from ..norms import divisors
-from ..records import Claim, Plot, Series, Table
+from ..measure import Claim, Plot, Series, Table, divisors, slope
 from .curves import before_saturation
 from .rule import Evidence, verdict
 from .sweeps import SWEEP_WAVELETS, summarise
@@ -29,18 +27,16 @@ def smooth_psi(evidence: Evidence) -> Claim:
     """Psi(., y) is minus the harmonic function with the boundary values of Phi(. - y)."""
     geometry = Geometry(Ball(radius=1), np.eye(3))
     harmonics = Placement(geometry, Spacing.even(geometry, _POLES)).harmonics(1e-6)
-    charges = torch.outer(
-        1 - torch.tensor(_DEPTHS, dtype=torch.float64), torch.tensor([0.6, 0.48, 0.64], dtype=torch.float64)
-    )
+    direction = torch.tensor([0.6, 0.48, 0.64], dtype=torch.float64)
+    charges = torch.outer(1 - direction.new_tensor(_DEPTHS), direction)
     phi = fundamental_solution(1.0, 3) / torch.cdist(charges, geometry.box.physical(harmonics.points))
-    diagonal = (
-        harmonics.poles(harmonics.strengths(phi @ harmonics.analysis), geometry.box(charges))
-        .diagonal()
-        .tolist()
-    )
+    strengths = harmonics.strengths(phi @ harmonics.analysis)
+    diagonal = harmonics.poles(strengths, geometry.box(charges)).diagonal().tolist()
     exact = [1 / (4 * np.pi * (1 - (1 - depth) ** 2)) for depth in _DEPTHS]
     power = slope(np.log(_DEPTHS), np.log(diagonal))
     assert power is not None
+    rows = [(f"{d:g}", f"{-x:.4f}", f"{-y:.4f}") for d, x, y in zip(_DEPTHS, diagonal, exact, strict=True)]
+    series = [Series("measured", _DEPTHS, diagonal), Series("closed form", _DEPTHS, exact, guide=True)]
     return Claim(
         name="smooth_psi",
         statement="Psi is smooth on D x D, up to the boundary",
@@ -53,34 +49,15 @@ def smooth_psi(evidence: Evidence) -> Claim:
         "Kelvin's closed form, -1 / (4 pi (1 - |x|^2)), stands beside it.",
         figures={"exponent": power.value},
         scope="the unit ball",
-        tables=[
-            Table(
-                "Psi on the diagonal",
-                ["distance to the boundary", "measured", "closed form"],
-                [
-                    [f"{depth:g}", f"{-found:.4f}", f"{-known:.4f}"]
-                    for depth, found, known in zip(_DEPTHS, diagonal, exact, strict=True)
-                ],
-            )
-        ],
-        plots=[
-            Plot(
-                "Psi on the diagonal",
-                "distance to the boundary",
-                "-Psi(x, x)",
-                [
-                    Series("measured", list(_DEPTHS), diagonal),
-                    Series("closed form", list(_DEPTHS), exact, guide=True),
-                ],
-            )
-        ],
+        tables=[Table("Psi on the diagonal", ["distance to the boundary", "measured", "closed form"], rows)],
+        plots=[Plot("Psi on the diagonal", "distance to the boundary", "-Psi(x, x)", series)],
     )
 
 
 def convolution_needed(evidence: Evidence) -> Claim:
     """Each part of the Green layer is taken away in turn."""
-    tier = evidence.bench.tiers["adapted"][-1]
-    geometry, rung = tier.blueprint.geometry, tier.blueprint.rung
+    level = evidence.setup.levels["adapted"][-1]
+    geometry, rung = level.blueprint.geometry, level.blueprint.rung
     green = rung.green.replace(volume=rung.green.volume.replace(split=None))
     points = torch.from_numpy(geometry.interior(3000, seed=5))
     centres = torch.from_numpy(geometry.interior(_BUMPS, seed=6)) * (1 - _BUMP_RADIUS)
@@ -94,7 +71,9 @@ def convolution_needed(evidence: Evidence) -> Claim:
         scales = torch.from_numpy(divisors(_norms(green.at(whole, points)).numpy()))
         alone[name] = _worst(green.at(psi, points), scales)
         for label, field in (("with", psi), ("without", whole)):
-            evidence.bench.progress(f"ablation: {name}, {label} the convolution")
+            evidence.setup.progress(
+                f"expanding the Green layer in wavelets, {label} its convolution, for {name}"
+            )
 
             def target(t: Tensor, field: Field = field) -> Tensor:
                 return green.at(field, t)
@@ -110,6 +89,7 @@ def convolution_needed(evidence: Evidence) -> Claim:
             curves.append(before_saturation(f"{name}, {label} it", errors))
             least.append(errors[expansion.size])
     table, plot = summarise("The convolution taken away", "sources", curves)
+    columns = ["sources", "relative L2 error of Phi alone"]
     gains = [least[1] / least[0], least[3] / least[2]]
     return Claim(
         name="convolution",
@@ -124,14 +104,7 @@ def convolution_needed(evidence: Evidence) -> Claim:
         "claim holds if, with all the wavelets, that error is ten times larger for both kinds of source.",
         figures={"gain_on_family": gains[0], "gain_on_bumps": gains[1]},
         scope="our wavelets, on these sources",
-        tables=[
-            table,
-            Table(
-                "The finite-rank part taken away",
-                ["sources", "relative L2 error of Phi alone"],
-                [[*item] for item in alone.items()],
-            ),
-        ],
+        tables=[table, Table("The finite-rank part taken away", columns, list(alone.items()))],
         plots=[plot],
     )
 

@@ -7,8 +7,9 @@ import torch
 from numpy.polynomial import polynomial
 
 from fbno_operator import PolynomialNetwork
+from fbno_problem import Array
 
-from ..records import Cell, Claim, Table
+from ..measure import Claim, Table
 from .rule import CONSTRUCTION, Evidence, verdict
 
 _EXACT = 1e-11
@@ -16,36 +17,33 @@ _SHAPES = ((1, 12), (2, 6), (3, 4), (5, 2))  # variables, and the degree in each
 _FIT_DEGREES = (2, 4, 8, 12)
 
 
+def _largest_error(network: PolynomialNetwork, x: Array, truth: Array) -> float:
+    return float(np.abs(network(torch.from_numpy(x)).detach().numpy() - truth).max())
+
+
 def polynomials(evidence: Evidence) -> Claim:
-    random = np.random.default_rng(0)
-    exact: list[list[Cell]] = []
-    errors = []
+    random, exact, errors = np.random.default_rng(0), [], []
     for variables, degree in _SHAPES:
         terms = {powers: random.normal() for powers in itertools.product(range(degree + 1), repeat=variables)}
         network, x = PolynomialNetwork(terms), random.uniform(-1, 1, (200, variables))
-        truth = sum(c * (x**powers).prod(axis=1) for powers, c in terms.items())
-        errors.append(
-            float(np.abs(network(torch.from_numpy(x)).detach().numpy() - truth).max() / np.abs(truth).max())
-        )
-        exact.append([variables, degree, network.depth, network.width, errors[-1]])
+        truth = np.sum([c * (x**powers).prod(axis=1) for powers, c in terms.items()], axis=0)
+        errors.append(_largest_error(network, x, truth) / float(np.abs(truth).max()))
+        exact.append((variables, degree, network.depth, network.width, errors[-1]))
 
     x = np.sin(np.pi / 2 * random.uniform(-1, 1, (4000, 2)))
     kinked = np.abs(x[:, 0] - x[:, 1] ** 2) + np.sin(3 * x[:, 1])
     uniform = []
     for degree in _FIT_DEGREES:
-        fit = np.linalg.lstsq(polynomial.polyvander2d(x[:, 0], x[:, 1], [degree] * 2), kinked)[0].reshape(
-            degree + 1, -1
-        )
-        network = PolynomialNetwork(dict(np.ndenumerate(fit)))
-        uniform.append(float(np.abs(network(torch.from_numpy(x)).detach().numpy() - kinked).max()))
+        fit = np.linalg.lstsq(polynomial.polyvander2d(x[:, 0], x[:, 1], [degree] * 2), kinked)[0]
+        network = PolynomialNetwork(dict(np.ndenumerate(fit.reshape(degree + 1, -1))))
+        uniform.append(_largest_error(network, x, kinked))
+    holds = max(errors) <= _EXACT and bool((np.diff(uniform) < 0).all())
+    by_degree = list(zip(_FIT_DEGREES, uniform, strict=True))
     return Claim(
         name="polynomials",
         statement="ReQU-ResNets compute polynomials exactly",
         where="Proposition 1",
-        verdict=verdict(
-            holds=max(errors) <= _EXACT and bool((np.diff(uniform) < 0).all()),
-            fails=max(errors) > 1e3 * _EXACT,
-        ),
+        verdict=verdict(holds, fails=max(errors) > 1e3 * _EXACT),
         paper="exact",
         measured=f"within {max(errors):.0e}, with the four-unit product",
         evidence="Networks are built for random polynomials and compared with direct evaluation. The claim holds if "
@@ -60,10 +58,6 @@ def polynomials(evidence: Evidence) -> Claim:
                 ["variables", "degree in each", "depth", "width", "relative error"],
                 exact,
             ),
-            Table(
-                "abs(x - y^2) + sin(3 y) on the square",
-                ["degree", "largest error"],
-                [[*pair] for pair in zip(_FIT_DEGREES, uniform, strict=True)],
-            ),
+            Table("abs(x - y^2) + sin(3 y) on the square", ["degree", "largest error"], by_degree),
         ],
     )

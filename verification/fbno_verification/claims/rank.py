@@ -1,7 +1,6 @@
 """Eq. (13): without lifting, the rank is O(eps^(-1/2))."""
 
-from ..fits import growth
-from ..records import Cell, Claim, Plot, Series, Table
+from ..measure import Claim, Plot, Table, growth
 from .boundary_layers import boundary_layers
 from .curves import rank_curves, rank_exponent
 from .rule import CONSTRUCTION, FOR_THIS_FAMILY, Evidence, guide, shown, verdict
@@ -11,38 +10,29 @@ PAPER_EXPONENT = 0.5
 
 
 def rank(evidence: Evidence) -> Claim:
-    finest = {build: evidence.finest(build) for build in evidence.bench.tiers}
+    finest = {build: evidence.finest(build) for build in evidence.setup.levels}
     if not evidence.thorough:  # the verdict is the paper build's, so the other's curve may use a cheaper grid
-        finest["adapted"] = evidence.finest("adapted", evidence.bench.tiers["adapted"][:2])
+        finest["adapted"] = evidence.finest("adapted", evidence.setup.levels["adapted"][:2])
     norms = evidence.norms if evidence.thorough else ["L2"]
     curves = {
-        build: rank_curves(choice.tier, choice.tier.chains[choice.network.chain or 0](), norms, build)
+        build: rank_curves(choice.level, choice.level.chains[choice.network.chain or 0](), norms, build)
         for build, choice in finest.items()
     }
     exponents = {
         (build, norm): rank_exponent(curve) for build in curves for norm, curve in curves[build].items()
     }
-    lines: list[list[Cell]] = []
+    lines = []
     for (build, norm), exponent in exponents.items():
-        rows = [row for row in evidence.table(build, norm) if not row.on_floor]
+        rows = evidence.above_floor(build, norm)
         whole = growth([row.eps for row in rows], [row.rank for row in rows])
         lines.append([build, norm, f"{PAPER_EXPONENT}", shown(exponent), shown(whole.exponent), whole.kind])
     columns = ["build", "norm", "paper", "at the largest ranks", "over the rate table", "law over the table"]
     tables = [Table("The exponent b in rank ~ eps^(-b), for this family", columns, lines)]
     l2 = [curves[build]["L2"] for build in curves]
-    by_eps = [
-        Series(build, [1 / row.eps for row in rows], [float(row.rank) for row in rows])
-        for build in curves
-        if (rows := evidence.table(build, "L2"))
-    ]
+    l2.append(guide("paper: rank^-2", l2[-1], -1 / PAPER_EXPONENT))
     plots = [
-        Plot(
-            "Error against rank, in L2",
-            "rank",
-            "relative error",
-            [*l2, guide("paper: rank^-2", l2[-1], -1 / PAPER_EXPONENT)],
-        ),
-        Plot("Rank against eps, in L2", "1 / eps", "rank", by_eps),
+        Plot("Error against rank, in L2", "rank", "relative error", l2),
+        Plot("Rank against eps, in L2", "1 / eps", "rank", evidence.against_eps(lambda row: row.rank)),
     ]
 
     family = exponents["paper", "L2"]
@@ -55,7 +45,7 @@ def rank(evidence: Evidence) -> Claim:
     )
     figures = {"exponent": family.value} if family else {}
     if evidence.thorough:
-        evidence.bench.progress("rank: boundary layers")
+        evidence.setup.progress("measuring error against rank, for sources in boundary layers")
         layers = boundary_layers()
         rates = [rank_exponent(curve) for curve in layers]
         fails = all(rate is not None and rate.low > PAPER_EXPONENT for rate in rates)
@@ -67,21 +57,10 @@ def rank(evidence: Evidence) -> Claim:
             "is a verdict on the proof's kernel of finite rank, and not on every network."
         )
         figures |= {"boundary_layer_exponent": rates[0].value} if rates[0] else {}
-        tables.append(
-            Table(
-                "The same on boundary layers",
-                ["frame", "exponent"],
-                [[c.label, shown(r)] for c, r in zip(layers, rates, strict=True)],
-            )
-        )
-        plots.append(
-            Plot(
-                "Boundary layers",
-                "rank",
-                "largest L2 error",
-                [*layers, guide("paper: rank^-2", layers[0], -2)],
-            )
-        )
+        lines = [[curve.label, shown(rate)] for curve, rate in zip(layers, rates, strict=True)]
+        tables.append(Table("The same on boundary layers", ["frame", "exponent"], lines))
+        layers.append(guide("paper: rank^-2", layers[0], -1 / PAPER_EXPONENT))
+        plots.append(Plot("Boundary layers", "rank", "largest L2 error", layers))
         for table, plot in (by_order(evidence), by_data(evidence)):
             tables.append(table)
             plots.append(plot)

@@ -1,14 +1,12 @@
 """How a measurement becomes a verdict."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from ..fits import Slope
-from ..records import Assumption, Row, Series, Verdict
-from ..study.search import Choice, Judge
-from ..study.workbench import Tier, Workbench
+from ..measure import Assumption, Claim, RateRow, Series, Slope, Verdict
+from ..study import ChosenNetwork, StudyLevel, StudySetup
 
 FOR_THIS_FAMILY = "Support holds for this family alone: the theorem bounds a supremum over a whole ball."
 CONSTRUCTION = "the construction"
@@ -19,28 +17,51 @@ CONSTRUCTION = "the construction"
 class Evidence:
     """What a claim's study starts from."""
 
-    bench: Workbench
-    judge: Judge
-    choices: dict[tuple[str, str], list[Choice]]
+    setup: StudySetup
+    choices: dict[tuple[str, str], list[ChosenNetwork]]
     """By build and norm, one for each eps."""
-    rows: list[Row]
+    rows: list[RateRow]
     assumptions: list[Assumption]
     thorough: bool
     """Whether to run the sweeps too."""
 
-    def table(self, build: str, norm: str) -> list[Row]:
+    def table(self, build: str, norm: str) -> list[RateRow]:
         """The rows that were reached."""
         return [row for row in self.rows if (row.build, row.norm) == (build, norm) and row.reached]
+
+    def above_floor(self, build: str, norm: str) -> list[RateRow]:
+        """The reached rows that a fit may use."""
+        return [row for row in self.table(build, norm) if not row.on_floor]
+
+    def least_eps(self, build: str, norm: str) -> float | None:
+        return min((row.eps for row in self.table(build, norm)), default=None)
+
+    def against_eps(self, size: Callable[[RateRow], float]) -> list[Series]:
+        """For each build, a size of the networks in L2 against 1 / eps."""
+        return [
+            Series(build, [1 / row.eps for row in rows], [size(row) for row in rows])
+            for build in self.setup.levels
+            if (rows := self.table(build, "L2"))
+        ]
+
+    def against_parameters(self, norms: Sequence[str]) -> list[Series]:
+        """For each build and each of these norms, the error against the number of parameters."""
+        return [
+            Series(f"{build}, {norm}", [row.parameters for row in rows], [row.error for row in rows])
+            for build in self.setup.levels
+            for norm in norms
+            if (rows := self.table(build, norm))
+        ]
 
     @property
     def norms(self) -> list[str]:
         return list(dict.fromkeys(norm for _, norm in self.choices))
 
-    def finest(self, build: str, tiers: Sequence[Tier] = ()) -> Choice:
+    def finest(self, build: str, levels: Sequence[StudyLevel] = ()) -> ChosenNetwork:
         """The network of the last L2 row that was reached, or else of the first; on these grids, if any is."""
         choices = self.choices[build, "L2"]
-        reached = [choice for choice in choices if not choice.limit] or choices[:1]
-        return ([choice for choice in reached if choice.tier in tiers] or reached)[-1]
+        met = [choice for choice in choices if not choice.limit] or choices[:1]
+        return ([choice for choice in met if choice.level in levels] or met)[-1]
 
     def verdict(self, holds: bool, fails: bool) -> Verdict:
         """A problem contradicts the paper only if it is shown to meet every assumption. Unchecked is not met."""
@@ -48,15 +69,22 @@ class Evidence:
         return verdict(holds, fails and in_class)
 
 
+@dataclass(frozen=True)
+class Trial:
+    judge: Callable[[Evidence], Claim]
+    plots: Sequence[str] = ()
+    """The titles of those that it may draw, so that a user's file of such a name is noticed before the work."""
+    thorough_only: bool = False
+
+
 def verdict(holds: bool, fails: bool) -> Verdict:
-    return "contradicted" if fails else "supported" if holds else "undecided"
+    if fails:
+        return "contradicted"
+    return "supported" if holds else "undecided"
 
 
-def inverse(order: Slope | None) -> Slope | None:
-    """From error ~ rank^(-order) to rank ~ eps^(-1/order)."""
-    if order is None or order.low <= 0:
-        return None
-    return Slope(1 / order.value, 1 / order.high, 1 / order.low, order.points)
+def reached(norm: str, eps: float | None) -> str:
+    return f"{norm} to {eps:.0e}" if eps else f"{norm} not reached"
 
 
 def shown(slope: Slope | None) -> str:

@@ -7,10 +7,8 @@ from fbno_operator.blueprint import Blueprint
 from fbno_operator.wavelets import DEFAULT_ORDER
 from fbno_problem import Ball, Capsule, Equation, Family, Problem, SobolevBall, Superellipsoid
 
-from ..norms import Yardstick
-from ..records import Cell, Plot, Series, Table
-from ..study.truth import solve_alone
-from ..study.workbench import QUADRATURE_POINTS, Workbench
+from ..measure import Cell, ErrorQuadrature, Plot, Series, Table
+from ..study import QUADRATURE_POINTS, StudySetup, solve_alone
 from .curves import rank_curves, rank_exponent, top_sizes
 from .rule import Evidence, shown
 
@@ -31,27 +29,28 @@ def summarise(title: str, varied: str, curves: list[Series]) -> tuple[Table, Plo
 
 
 def by_order(evidence: Evidence) -> tuple[Table, Plot]:
-    tier, curves = evidence.bench.tiers["paper"][-1], []
+    level, curves = evidence.setup.levels["paper"][-1], []
     for order in _ORDERS:
-        evidence.bench.progress(f"rank: wavelets of order {order}")
-        chain = tier.blueprint.wavelet_chain(SWEEP_WAVELETS, order, 1)
-        curves.append(rank_curves(tier, chain, ["L2"], f"order {order}")["L2"])
+        evidence.setup.progress(f"measuring error against rank, for wavelets of order {order}")
+        chain = level.blueprint.wavelet_chain(SWEEP_WAVELETS, order, 1)
+        curves.append(rank_curves(level, chain, ["L2"], f"order {order}")["L2"])
     return summarise("The wavelets' order", "wavelets", curves)
 
 
 def by_data(evidence: Evidence) -> tuple[Table, Plot]:
     """Linear problems with g = 0, whose error is Psi's alone."""
-    progress, curves = evidence.bench.progress, []
+    progress, curves = evidence.setup.progress, []
     for vanishing, decay in _DATA:
-        progress(f"rank: sources that vanish to order {vanishing}, with decay {decay}")
+        progress(
+            f"measuring error against rank, for sources that vanish to order {vanishing}, with decay {decay}"
+        )
         ball = SobolevBall(s=0, delta=1, vanishing=vanishing, decay=decay)
         drawn = Problem(domain=Ball(radius=1), equation=Equation(), family=Family(size=8, sobolev_ball=ball))
         problem = drawn.with_members(drawn.parameters(range(8)) * np.repeat([1, 0], ball.modes))
         truth = solve_alone(problem, range(8), 1e-5)
-        yardstick = Yardstick(problem.domain, truth.quadrature(QUADRATURE_POINTS), truth)
-        tier = Workbench(problem, range(8), truth, yardstick, 1e-4, progress).tiers["paper"][-1]
-        chain = tier.blueprint.wavelet_chain(SWEEP_WAVELETS, DEFAULT_ORDER, 1)
-        curves.append(rank_curves(tier, chain, ["L2"], f"vanishing {vanishing}, decay {decay}")["L2"])
+        level = StudySetup(problem, range(8), truth, 1e-4, progress).levels["paper"][-1]
+        chain = level.blueprint.wavelet_chain(SWEEP_WAVELETS, DEFAULT_ORDER, 1)
+        curves.append(rank_curves(level, chain, ["L2"], f"vanishing {vanishing}, decay {decay}")["L2"])
     return summarise("The source's vanishing and smoothness", "f0 on the unit ball", curves)
 
 
@@ -59,23 +58,26 @@ def by_domain(evidence: Evidence) -> tuple[Table, Plot]:
     """The mean exit time, which shows a boundary's roughness, against the rank of the harmonic frame."""
     curves = []
     for label, domain in _DOMAINS.items():
-        evidence.bench.progress(f"smoothness: {label}")
+        evidence.setup.progress(f"measuring error against rank, on the {label}")
         # The boundary values keep the ball's solution from being a polynomial.
         problem = Problem(domain=domain, equation=Equation(f0="-1", g="0.1*exp(x + y*z)"))
         truth = solve_alone(problem, [0], 1e-5 if domain.regularity == "C1" else 1e-8)
-        yardstick = Yardstick(domain, truth.quadrature(QUADRATURE_POINTS), truth)
+        quadrature = ErrorQuadrature(domain, truth.quadrature(QUADRATURE_POINTS), truth)
         operator = Blueprint(
             problem, [0], 3e-5 if domain.regularity == "C1" else 1e-8, True, lambda _: None, 30_000
         ).converged()
         output, harmonics = operator.solve_members(problem, [0], check=False), operator.green.harmonics
         whole = output.field.harmonic
         assert whole is not None
-        coefficients, curve = whole @ harmonics.triangle.T, Series(label, [], [])
-        for rank in top_sizes(range(1, harmonics.poles.size + 1)):
+        coefficients, ranks, errors = (
+            whole @ harmonics.triangle.T,
+            top_sizes(range(1, harmonics.poles.size + 1)),
+            [],
+        )
+        for rank in ranks:
             modes = harmonics.smoothest_first()[:rank]
             change = harmonics.strengths(coefficients @ modes.T @ modes) - whole
             cut = Solutions(operator, output.source, output.w_g + change)
-            curve.x.append(float(rank))
-            curve.y.append(yardstick.error(yardstick.sample(cut), "L2").worst)
-        curves.append(curve)
+            errors.append(quadrature.error(quadrature.sample(cut), "L2").worst)
+        curves.append(Series(label, ranks, errors))
     return summarise("The domain's smoothness", "domain", curves)

@@ -3,27 +3,22 @@
 import fbno_operator
 from fbno_problem import Ball, Equation, Problem
 
-from ..records import Cell, Claim, Table
+from ..measure import Claim, Table
 from .rule import CONSTRUCTION, Evidence
 
-_ALPHAS = [*(f"u^2 + u^{degree}" if degree > 2 else "u^2" for degree in (2, 3, 4, 6, 8, 12)), "exp(u)"]
+_ALPHAS = ["u^2", *(f"u^2 + u^{degree}" for degree in (3, 4, 6, 8, 12)), "exp(u)"]
 _EPS = (1e-2, 1e-4, 1e-6, 1e-8)
 
 
 def _by_degree() -> Table:
     """Width does not depend on the domain, so the sweep takes the cheapest."""
-    rows: list[list[Cell]] = []
+    rows, disc = [], Ball(radius=1, dimension=2)
     for alpha in _ALPHAS:
-        problem = Problem(
-            domain=Ball(radius=1, dimension=2), equation=Equation(alpha=alpha, f0="-1", g="0.2*x")
-        )
+        problem = Problem(domain=disc, equation=Equation(alpha=alpha, f0="-1", g="0.2*x"))
         sizes = (fbno_operator.build(problem, eps).details for eps in _EPS)
         rows.append([alpha, *(f"{size['width']} ({size['depth']})" for size in sizes)])
-    return Table(
-        "Width (and depth) for other alpha, on the unit disc",
-        ["alpha", *(f"eps = {e:.0e}" for e in _EPS)],
-        rows,
-    )
+    columns = ["alpha", *(f"eps = {eps:.0e}" for eps in _EPS)]
+    return Table("Width (and depth) for other alpha, on the unit disc", columns, rows)
 
 
 def width(evidence: Evidence) -> Claim:
@@ -31,7 +26,7 @@ def width(evidence: Evidence) -> Claim:
     rows = [row for row in evidence.rows if row.reached]
     deep = [row for row in rows if row.picard_steps > 1] or rows
     widths, targets = sorted({row.width for row in deep}), {row.eps for row in deep}
-    span = f"{widths[0]}" if len(widths) == 1 else f"{widths[0]} to {widths[-1]}" if widths else "none"
+    span = f"{widths[0]} to {widths[-1]}" if len(widths) > 1 else str(max(widths, default="none"))
     return Claim(
         name="width",
         statement="The width does not grow as eps falls",

@@ -1,4 +1,4 @@
-"""Y_0 by branching diffusion (Henry-Labordere, Tan and Touzi), for polynomial alpha. No PDE is solved.
+"""Y_0 by branching diffusion (Henry-Labordere, Tan and Touzi, 2014), for polynomial alpha. No PDE is solved.
 
 A particle diffuses until it exits, and scores g, or until its clock rings. It then has k >= 1 independent
 children with a probability p_k, and scores c_0 plus c_k / p_k times the product of their scores. The mean

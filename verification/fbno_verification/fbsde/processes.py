@@ -1,7 +1,5 @@
 """What the checks share: the diffusion, a member's data, and (Y, Z) from either solver."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import torch
 from scipy.linalg import sqrtm
@@ -11,6 +9,8 @@ from fbno_operator.fbsde import Paths, Simulator
 from fbno_operator.fbsde.jets import Jets
 from fbno_problem import Array, Expression, InputError, Problem, Solutions
 from fbno_problem.evaluation import evaluate
+
+from ..measure import SamplePaths
 
 DRAWN_PATHS = 6  # more than this cannot be told apart in a picture
 _OUTLINE_POINTS = 3000
@@ -35,16 +35,6 @@ def one_member(problem: Problem, solution: Solutions, points: Array) -> tuple[Ar
             y, z = Jets(solution)(points, solution.operator.box.matrix.new_tensor(diffusion(problem)))
         return y[0].cpu().double().numpy(), z[0].cpu().double().numpy()
     return solution.evaluate(points)[0], solution.evaluate(points, 1)[0] @ diffusion(problem)
-
-
-@dataclass(frozen=True)
-class SamplePaths:
-    """A few paths of one member, with points of the boundary to draw behind them."""
-
-    paths: Paths
-    Y: Array
-    Z: Array
-    boundary: Array
 
 
 def sample_paths(problem: Problem, solution: Solutions, paths: Paths | None = None) -> SamplePaths:

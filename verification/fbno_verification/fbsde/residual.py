@@ -35,12 +35,9 @@ def backward_sums(problem: Problem, member: int, paths: Paths, y: Array, z: Arra
     weights = (durations + np.roll(durations, 1)) / 2
     terminal = y[paths.last]
     terminal[paths.finished] = member_values(problem, member, problem.g, paths.exit_points[paths.finished])
-    alpha, f0 = (
-        evaluate(problem.alpha, paths.X, {"u": y}),
-        member_values(problem, member, problem.f0, paths.X),
-    )
-    integrals = (np.add.reduceat(rate * weights, paths.first) for rate in (alpha, f0))
-    return Sums(terminal, next(integrals), next(integrals), _ito(paths, z))
+    rates = evaluate(problem.alpha, paths.X, {"u": y}), member_values(problem, member, problem.f0, paths.X)
+    alpha, f0 = (np.add.reduceat(rate * weights, paths.first) for rate in rates)
+    return Sums(terminal, alpha, f0, _ito(paths, z))
 
 
 def _ito(paths: Paths, z: Array) -> Array:

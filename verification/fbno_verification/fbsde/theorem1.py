@@ -9,7 +9,7 @@ from fbno_operator.fbsde import Simulator
 from fbno_problem import Array, InputError, Problem, Solutions
 from fbno_problem.sampling import norm
 
-from ..norms import divisors
+from ..measure import divisors
 from .processes import diffusion
 
 _RESAMPLES = 1000
@@ -18,7 +18,7 @@ _FLAT = 1e-11  # a gradient below this, in units of u over the domain's size, is
 
 
 @dataclass(frozen=True)
-class Interval:
+class ConfidenceInterval:
     """A relative error, between the ends of its 95% confidence interval."""
 
     value: float
@@ -28,15 +28,16 @@ class Interval:
 
 @dataclass(frozen=True)
 class PathError:
-    y: Interval
-    z: Interval
+    y: ConfidenceInterval
+    z: ConfidenceInterval
 
 
 class PathErrors:
     """Simulates `count` paths and evaluates the truth on them, once.
 
     The supremum is taken over about `times` evenly spaced times of a typical path, and the exit. The
-    intervals come from resampling the paths, so they allow for the maximum and for the ratio.
+    intervals are the percentile bootstrap's (Efron and Tibshirani, 1993) over the paths, so they allow for
+    the maximum and for the ratio.
     """
 
     def __init__(
@@ -74,17 +75,16 @@ class PathErrors:
         return PathError(*(self._relative(self._suprema(a - b), sizes) for a, b, sizes in parts))
 
     def _processes(self, solutions: Solutions) -> tuple[Array, Array]:
-        return solutions.evaluate(self.points)[..., None], solutions.evaluate(
-            self.points, 1
-        ) @ self._diffusion
+        u, gradient = solutions.evaluate(self.points), solutions.evaluate(self.points, 1)
+        return u[..., None], gradient @ self._diffusion
 
     def _suprema(self, process: Array) -> Array:
         return np.maximum.reduceat(norm(process), self._first, axis=1)
 
-    def _relative(self, errors: Array, sizes: Array) -> Interval:
+    def _relative(self, errors: Array, sizes: Array) -> ConfidenceInterval:
         if not np.isfinite(errors).all():
-            return Interval(np.inf, np.inf, np.inf)
+            return ConfidenceInterval(np.inf, np.inf, np.inf)
         weights = np.column_stack([np.ones(self.count), self._resamples]) / self.count
         ratios = (errors @ weights / divisors(sizes @ weights)).max(axis=0)
         low, high = np.quantile(ratios[1:], [(1 - _CONFIDENCE) / 2, (1 + _CONFIDENCE) / 2])
-        return Interval(float(ratios[0]), float(low), float(high))
+        return ConfidenceInterval(float(ratios[0]), float(low), float(high))

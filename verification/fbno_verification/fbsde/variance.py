@@ -23,9 +23,8 @@ _NODES, _LIVES = 4096, 8  # moving a point to its nearest node adds diffusion, s
 _SAFETY = 1.1  # on the nonlinear terms, for the cloud's sampling error
 _MOST_ITERATIONS = 5000
 _SETTLED = 1e-5
-_LEAST_SHARE = (
-    0.2  # of the largest M. Where the cloud saw too little, a smaller M would give rare huge weights
-)
+# Of the largest M. Where the cloud saw too little, a smaller M would give rare huge weights.
+_LEAST_SHARE = 0.2
 _NO_DATA = 1e-30
 
 

@@ -1,8 +1,7 @@
-"""Drawing."""
+"""Plots and slices as images whose bytes depend on their records alone."""
 
 import io
 import math
-import re
 from dataclasses import dataclass
 
 import matplotlib as mpl
@@ -10,8 +9,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodFormatter
 
-from ..pictures import Pictures
-from ..records import Plot
+from ..measure import Pictures, Plot
+from .ownership import SLICES, figure_file
 
 # Colour-blind safe.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333", "#8c564b")
@@ -28,7 +27,7 @@ class Image:
 
     @property
     def file(self) -> str:
-        return f"figures/{re.sub('[^a-z0-9]+', '-', self.caption.lower()).strip('-')}.{self.suffix}"
+        return figure_file(self.caption, self.suffix)
 
 
 def render(caption: str, figure: Figure, suffix: str = "png") -> Image:
@@ -105,4 +104,4 @@ def draw_slices(pictures: Pictures) -> Image:
         bar.locator = MaxNLocator(4)
         axes.set(aspect="equal", xlabel="x" if d <= 3 else "x1", ylabel="xyz"[d - 1] if d <= 3 else f"x{d}")
         axes.set_title(title, fontsize=10)
-    return render("A held-out member, and two networks' errors, through the centre", figure)
+    return render(SLICES, figure)

@@ -33,47 +33,31 @@ _SIGNATURES = {
 }
 
 
-def _figures(*names: str) -> list[str]:
-    return [f"figures/{name}" for name in names]
+def figure_file(caption: str, suffix: str = "svg") -> str:
+    return f"figures/{re.sub('[^a-z0-9]+', '-', caption.lower()).strip('-')}.{suffix}"
 
 
 # What each kind of report may write, so that a folder can be refused before the work.
 INDEX = ["index.md"]
 SCORE = ["report.md", "rates.json"]
-STUDY = [
-    *SCORE,
-    "report.html",
-    "rates.csv",
-    "tables.tex",
-    *_figures(
-        "a-held-out-member-and-two-networks-errors-through-the-centre.png",
-        "boundary-layers.svg",
-        "contraction.svg",
-        "depth-against-eps-in-l2.svg",
-        "error-against-depth.svg",
-        "error-against-rank-in-l2.svg",
-        "error-along-paths.svg",
-        "lifting.svg",
-        "psi-on-the-diagonal.svg",
-        "rank-against-eps-in-l2.svg",
-        "sample-paths-of-one-member.png",
-        "stronger-norms.svg",
-        "the-backward-equation.svg",
-        "the-convolution-taken-away.svg",
-        "the-domain-s-smoothness.svg",
-        "the-source-s-vanishing-and-smoothness.svg",
-        "the-wavelets-order.svg",
-    ),
-]
 COMPARISON = [
     "comparison.md",
     "comparison.json",
-    *_figures("held-out-error-during-training.svg", "the-fno-with-fewer-members.svg"),
+    *map(figure_file, ["Held-out error during training", "The FNO with fewer members"]),
 ]
+SLICES, PATHS = (
+    "A held-out member, and two networks' errors, through the centre",
+    "Sample paths of one member",
+)
+
+
+def study_files(plot_titles: Iterable[str]) -> list[str]:
+    figures = [figure_file(SLICES, "png"), figure_file(PATHS, "png"), *map(figure_file, plot_titles)]
+    return [*SCORE, "report.html", "rates.csv", "tables.tex", *figures]
 
 
 def bench_files(cases: Iterable[str]) -> list[str]:
-    return ["bench.md", "bench.json", *_figures(*(f"work-against-precision-{case}.svg" for case in cases))]
+    return ["bench.md", "bench.json", *(figure_file(f"Work against precision: {case}") for case in cases)]
 
 
 def require_ours(folder: Path, names: Iterable[str]) -> None:

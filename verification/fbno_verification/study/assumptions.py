@@ -8,7 +8,7 @@ from fbno_problem import Array, Expression, Problem, polynomial_in
 from fbno_problem.evaluation import evaluate
 from fbno_problem.expression import ZERO
 
-from ..records import Assumption
+from ..measure import Assumption
 
 _DEPTH = 0.005  # of the domain's least width: near enough to the boundary for the leading power to rule
 
@@ -22,47 +22,40 @@ def vanishing_order(problem: Problem, expression: Expression, parameters: Array)
     return math.inf if near == 0 else max(round(math.log2(max(far, near) / near)), 0)
 
 
-def assumptions(problem: Problem, parameters: Array, contraction: float) -> list[Assumption]:
-    def decided(name: str, met: bool, reason: str, defines_class: bool = True) -> Assumption:
-        return Assumption(name, "met" if met else "violated", reason, defines_class)
+def _decided(name: str, met: bool, reason: str, defines_class: bool = True) -> Assumption:
+    return Assumption(name, "met" if met else "violated", reason, defines_class)
 
-    d, ball = problem.dimension, problem.family and problem.family.sobolev_ball
-    s, p = ball.s if ball else 0, d + 1
-    terms = polynomial_in(problem.alpha, "u")
-    found = [decided("1: d >= 3, and gamma is positive definite", d >= 3, f"d = {d}")]
+
+def _on_alpha(problem: Problem, parameters: Array, s: int) -> list[Assumption]:
+    polynomial, terms = (
+        "2 (i): alpha is a polynomial in u of degree H >= 3",
+        polynomial_in(problem.alpha, "u"),
+    )
     if terms is None:
-        found.append(
-            decided("2 (i): alpha is a polynomial in u of degree H >= 3", False, "it is not a polynomial")
-        )
-    else:
-        low = any(term is not ZERO for term in terms[:2])
-        order = min((vanishing_order(problem, term, parameters) for term in terms[2:]), default=math.inf)
-        found += [
-            decided(
-                "2 (i): alpha is a polynomial in u of degree H >= 3", len(terms) > 3, f"H = {len(terms) - 1}"
-            ),
-            decided(
-                "2 (ii): alpha has no constant or linear term",
-                not low,
-                "it has one" if low else "it has none",
-            ),
-            decided(
-                "2 (iii): its coefficients vanish at the boundary",
-                order >= 2 * s + 5,
-                f"to order {order:g}; s = {s} needs {2 * s + 5}",
-            ),
-        ]
-    order, needed = vanishing_order(problem, problem.f0, parameters), s + 1 if s else 0
-    regularity = problem.domain.regularity
+        return [_decided(polynomial, False, "it is not a polynomial")]
+    low = any(term is not ZERO for term in terms[:2])
+    order = min((vanishing_order(problem, term, parameters) for term in terms[2:]), default=math.inf)
+    vanishing = f"to order {order:g}; s = {s} needs {2 * s + 5}"
     return [
-        *found,
-        decided("3: p > d", p > d, f"the norms use p = {p}", False),
-        decided(
-            "4: lifting with k > (s + 2) p / d",
-            False,
-            f"the tables use k = 1, and it needs {(s + 2) * p // d + 1}",
-            False,
+        _decided(polynomial, len(terms) > 3, f"H = {len(terms) - 1}"),
+        _decided(
+            "2 (ii): alpha has no constant or linear term", not low, f"it has {'one' if low else 'none'}"
         ),
+        _decided("2 (iii): its coefficients vanish at the boundary", order >= 2 * s + 5, vanishing),
+    ]
+
+
+def check_assumptions(problem: Problem, parameters: Array, contraction: float) -> list[Assumption]:
+    d, ball = problem.dimension, problem.family and problem.family.sobolev_ball
+    s, p, regularity = ball.s if ball else 0, d + 1, problem.domain.regularity
+    order, needed = vanishing_order(problem, problem.f0, parameters), s + 1 if s else 0
+    vanishing = f"it vanishes to order {order:g}; s = {s} needs {needed}"
+    lifting = f"the tables use k = 1, and it needs {(s + 2) * p // d + 1}"
+    return [
+        _decided("1: d >= 3, and gamma is positive definite", d >= 3, f"d = {d}"),
+        *_on_alpha(problem, parameters, s),
+        _decided("3: p > d", p > d, f"the norms use p = {p}", False),
+        _decided("4: lifting with k > (s + 2) p / d", False, lifting, False),
         # One point of the ball can show that T does not contract there, but not that it does.
         Assumption(
             "5: T maps Lemma 4's ball to itself, and contracts on all of it",
@@ -75,17 +68,8 @@ def assumptions(problem: Problem, parameters: Array, contraction: float) -> list
             "the paper gives no values",
             False,
         ),
-        decided(
-            "6: growth and monotonicity of alpha",
-            False,
-            "no alpha meets it as printed",
-            False,
-        ),
-        decided("7: the boundary is C1", regularity != "not C1", f"it is {regularity}"),
-        decided(
-            "Eq. (9): f0 is in W_0^(s,inf)",
-            order >= needed,
-            f"it vanishes to order {order:g}; s = {s} needs {needed}",
-        ),
-        decided("Theorem 1: s >= 6", s >= 6, f"s = {s}", False),
+        _decided("6: growth and monotonicity of alpha", False, "no alpha meets it as printed", False),
+        _decided("7: the boundary is C1", regularity != "not C1", f"it is {regularity}"),
+        _decided("Eq. (9): f0 is in W_0^(s,inf)", order >= needed, vanishing),
+        _decided("Theorem 1: s >= 6", s >= 6, f"s = {s}", False),
     ]

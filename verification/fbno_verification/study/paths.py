@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike
 from fbno_problem import Array, Solutions
 
 from ..fbsde import PathError, PathErrors
-from ..records import Row
-from .search import SEPARATION, Choice, Judge
-from .workbench import Network, Workbench
+from ..measure import RateRow
+from .search import SEPARATION, ChosenNetwork, limited_by, rate_row
+from .setup import StudySetup
 
 PROCESSES = {"Y": "Linf", "Z": "W1p"}
 """Each process, and the norm in which the reference must be accurate for it."""
@@ -27,36 +27,31 @@ class _Part:
         return self.whole.evaluate(points, order)[self.rows]
 
 
-def path_rows(
-    bench: Workbench, judge: Judge, choices: Sequence[Choice], targets: Sequence[float]
-) -> list[Row]:
+def path_rows(setup: StudySetup, choices: Sequence[ChosenNetwork], targets: Sequence[float]) -> list[RateRow]:
     """For each eps, the first of these ever larger networks whose intervals for Y and Z are both below it."""
-    tier = choices[-1].tier
-    if tier.build == "paper":  # the W1p table ends before its wavelets do
-        choices = [*choices, Choice(tier, Network(0, tier.chains[0]().sizes[-1]), tier.steps)]
-    errors = PathErrors(bench.problem, cast(Solutions, _Part(bench.truth, bench.parts["held out"])))
+    level = choices[-1].level
+    if level.build == "paper":  # the W1p table ends before its wavelets do
+        choices = [*choices, ChosenNetwork(level, level.largest(0), level.steps)]
+    errors = PathErrors(setup.problem, cast(Solutions, _Part(setup.truth, setup.parts["held out"])))
 
     @cache
-    def measure(choice: Choice) -> PathError:
-        return errors.measure(judge.run(choice).solutions)
+    def measure(choice: ChosenNetwork) -> PathError:
+        return errors.measure(choice.level.run(choice.network, choice.steps)[0])
 
     rows, position = [], 0
     for eps in targets:
-        while position + 1 < len(choices) and SEPARATION * bench.reference_errors["W1p"] <= eps:
+        while position + 1 < len(choices) and SEPARATION * setup.reference_errors["W1p"] <= eps:
             if max(measure(choices[position]).y.high, measure(choices[position]).z.high) <= eps:
                 break
             position += 1
         choice = choices[position]
         found = measure(choice)
         for (name, norm), interval in zip(PROCESSES.items(), (found.y, found.z), strict=True):
-            reference = bench.reference_errors[norm]
-            if SEPARATION * reference > eps:
-                limit = f"the reference, whose own error is {reference:.0e}"
-            else:
-                limit = (choice.limit or "the largest network of this study") * (interval.high > eps)
+            cause = choice.limit or "the largest network of this study"
+            limit = limited_by(setup.reference_errors[norm], interval.high, eps, cause)
             rows.append(
                 replace(
-                    judge.row(choice, "W1p", eps),
+                    rate_row(choice, "W1p", eps),
                     norm=name,
                     reached=not limit,
                     limit=limit,

@@ -10,7 +10,8 @@ import numpy as np
 from fbno_problem import AccuracyError, Problem, Progress
 
 from ..batch import ground_truth
-from ..norms import Yardstick
+from ..measure import NORMS
+from .setup import StudySetup
 
 if TYPE_CHECKING:
     from fbno_reference import Solutions
@@ -45,19 +46,20 @@ def best_truth(
             progress(f"{error}; the study goes on with {eps:g}")
 
 
-def reference_errors(
-    problem: Problem, members: Sequence[int], truth: "Solutions", yardstick: Yardstick, norms: Sequence[str]
-) -> dict[str, float]:
+def reference_errors(setup: StudySetup, norms: Sequence[str]) -> dict[str, float]:
     """The reference estimates its L2 error. Another solve shows how much larger each other norm of it is."""
-    estimate, worst = float(truth.error_estimate.max()), int(truth.error_estimate.argmax())
+    estimates, quadrature = setup.truth.error_estimate, setup.quadrature
+    estimate, worst = float(estimates.max()), int(estimates.argmax())
 
     def differences(eps: float) -> dict[str, float]:
-        other = yardstick.sample(solve_alone(problem, [members[worst]], eps))
-        return {name: yardstick.error(other, name, slice(worst, worst + 1)).worst for name in {"L2", *norms}}
+        other = quadrature.sample(solve_alone(setup.problem, [setup.members[worst]], eps))
+        return {name: quadrature.error(other, name, slice(worst, worst + 1)).worst for name in {"L2", *norms}}
 
     found = differences(float(np.clip(_COARSER * estimate, 1e-4, 0.1)))
     if found["L2"] <= 3 * estimate:  # the coarsest mesh was already the reference's, so it takes a finer one
         with suppress(AccuracyError):
             found = differences(max(estimate / _FINER, _FINEST))
             return {name: max(estimate, 2 * found[name]) for name in norms}
-    return {name: estimate * max(found[name] / (found["L2"] or 1), name != "boundary") for name in norms}
+    # Inside the domain, no norm of the error counts as smaller than its L2 norm.
+    least = {name: 0 if NORMS[name].on_boundary else 1 for name in norms}
+    return {name: estimate * max(found[name] / (found["L2"] or 1), least[name]) for name in norms}

@@ -1,8 +1,8 @@
 """Training the Definition 3 network, and comparing it with the constructed one and with an FNO."""
 
+from ..report import write_comparison
 from .checkpoint import load_trained
 from .comparison import compare
-from .comparison_report import write_comparison
 from .fno import fno_installed
 from .network import TrainedOperator
 from .run import Trained, train

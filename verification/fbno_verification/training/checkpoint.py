@@ -1,6 +1,8 @@
 """A run as one safetensors file, which both resumes it and holds its result. Nothing is pickled."""
 
-from dataclasses import asdict, dataclass
+import json
+import math
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -12,7 +14,7 @@ from fbno_operator.requ import Weights
 from fbno_operator.storage import Format, flatten, restore
 from fbno_problem import InputError
 
-from .loop import Reading
+from ..measure import Reading, as_json
 from .network import TrainedOperator
 from .tables import Scaffold
 
@@ -49,7 +51,7 @@ class Checkpoint:
         differences = [
             f"another {key}" if isinstance(value, dict) else f"{key} = {self.identity.get(key)}, not {value}"
             for key, value in identity.items()
-            if self.identity.get(key) != value
+            if _given(self.identity.get(key)) != _given(value)
         ]
         if differences:
             raise InputError(
@@ -58,16 +60,28 @@ class Checkpoint:
             )
 
 
+def _given(value: Any) -> Any:
+    """Without the keys that are not set, which a later release may have added."""
+    if not isinstance(value, dict):
+        return value
+    return {key: _given(item) for key, item in value.items() if item is not None}
+
+
 def write_checkpoint(checkpoint: Checkpoint, file: Path) -> None:
     tensors = {_STATE + name: values.contiguous() for name, values in checkpoint.state.items()}
     run = {
         "identity": checkpoint.identity,
         "scaffold": flatten(checkpoint.scaffold, "scaffold", tensors),
         "names": checkpoint.names,
-        "history": [asdict(reading) for reading in checkpoint.history],
+        "history": json.loads(as_json(checkpoint.history)),
         "own_errors": checkpoint.own_errors,
     }
     CHECKPOINT.write(file, run, tensors)
+
+
+def _reading(step: int, seconds: float, **errors: float | None) -> Reading:
+    """An error that overflowed is stored as null."""
+    return Reading(step, seconds, **{key: math.inf if x is None else x for key, x in errors.items()})
 
 
 def read_checkpoint(file: Path) -> Checkpoint:
@@ -77,7 +91,7 @@ def read_checkpoint(file: Path) -> Checkpoint:
         restore(run["scaffold"], tensors),
         run["names"],
         {name.removeprefix(_STATE): values for name, values in tensors.items() if name.startswith(_STATE)},
-        [Reading(**reading) for reading in run["history"]],
+        [_reading(**reading) for reading in run["history"]],
         run.get("own_errors", False),
     )
 

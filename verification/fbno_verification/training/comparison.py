@@ -1,8 +1,7 @@
-"""Constructed, trained and FNO: the same examples, the same CPU time, and the same bench."""
+"""Constructed, trained and FNO: the same examples, the same CPU time, and the same reference solutions."""
 
-import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import version
 from os import PathLike
 from typing import Any, TypeVar
@@ -14,11 +13,12 @@ from threadpoolctl import threadpool_limits
 import fbno_operator
 from fbno_problem import Array, Problem, Progress
 
+from ..measure import Comparison, ModelScore, least_seconds, timed
 from ..protocol import Operator
-from ..scoring import Bench, details
+from ..score import ReferenceSet, details
 from . import fno
 from .examples import Examples, make_examples
-from .loop import Budget, Reading, Training
+from .loop import BATCH, POINTS, Training, TrainingBudget
 from .rough import rougher
 from .run import require_budget, start
 from .settings import Settings
@@ -32,32 +32,6 @@ LONGER = 4
 CONSTRUCTED_EPS = 1e-4
 _REFERENCE_EPS = CONSTRUCTED_EPS / 10
 _SAMPLES = 24  # training members whose inputs the construction sees, as many as `build` would choose
-_TIMINGS = 3  # after one call that fills the caches; the least is the one that was disturbed least
-
-
-@dataclass(frozen=True)
-class Row:
-    name: str
-    error: float
-    """Relative L2, of the worst held-out member."""
-    rough_error: float
-    parameters: int
-    training_seconds: float
-    """Of construction, for a model that is not trained."""
-    inference_seconds: float
-    """For each member."""
-    members: int
-    """Those it was trained on."""
-    history: list[Reading]
-
-
-@dataclass(frozen=True)
-class Comparison:
-    rows: list[Row]
-    ratios: dict[str, dict[str, float]]
-    """For each of our rows, the FNO's figures divided by its own."""
-    fno_by_members: list[Row]
-    setup: dict[str, Any]
 
 
 def compare(
@@ -82,42 +56,44 @@ def compare(
 def _compare(
     problem: Problem, seconds: float, data: str | PathLike[str] | None, say: Progress, random: Settings
 ) -> Comparison:
-    (training, held_out), data_seconds = _timed(
+    (training, held_out), data_seconds = timed(
         lambda: make_examples(problem, random.members, random.held_out, data, say)
     )
     rough, roughness = rougher(problem, len(held_out.members))
-    bench = Bench(held_out.problem, _REFERENCE_EPS, held_out.members, progress=say)
-    rough_bench = Bench(rough, _REFERENCE_EPS, range(rough.size), progress=say)
+    references = ReferenceSet(held_out.problem, _REFERENCE_EPS, held_out.members, progress=say)
+    rough_references = ReferenceSet(rough, _REFERENCE_EPS, range(rough.size), progress=say)
 
     def measure(
         name: str, operator: Operator, model: object, cost: float, run: Training | None = None
-    ) -> Row:
-        errors = [b.errors(operator)["L2"].worst for b in (bench, rough_bench)]
+    ) -> ModelScore:
+        errors = [b.errors(operator)["L2"].worst for b in (references, rough_references)]
         say(f"{name}: error {errors[0]:.1e}, and {errors[1]:.1e} on rougher inputs")
         members, history = (run.members, run.history) if run else (0, [])
-        speed = _inference_seconds(operator, bench)
-        return Row(name, errors[0], errors[1], details(model)["parameters"], cost, speed, members, history)
+        speed = _inference_seconds(operator, references)
+        return ModelScore(
+            name, errors[0], errors[1], details(model)["parameters"], cost, speed, members, history
+        )
 
     def fit(run: Training, budget: float, rate: float) -> tuple[float, Training]:
-        *_, last = run.run(Budget(seconds=budget), rate)
+        *_, last = run.run(TrainingBudget(seconds=budget), rate)
         run.keep_best()
         return last.seconds, run
 
-    def trained(name: str, settings: Settings) -> Row:
+    def trained(name: str, settings: Settings) -> ModelScore:
         model = start(coarse, training, settings)
         run = Training(model, training, held_out, settings.seed)
         rate = settings.rate(run.first_error, len(model.layers))
         return measure(name, model, model, *fit(run, seconds, rate))
 
-    def fourier(name: str, examples: Examples, budget: float) -> Row:
+    def fourier(name: str, examples: Examples, budget: float) -> ModelScore:
         model = fno.FourierOperator(coarse, examples, random.seed)
         run = Training(model, examples, held_out, random.seed)
         return measure(name, model.solve, model, *fit(run, budget, fno.LEARNING_RATE))
 
-    fine, fine_seconds = _timed(
+    fine, fine_seconds = timed(
         lambda: fbno_operator.build(training.problem, CONSTRUCTED_EPS, members=training.members[:_SAMPLES])
     )
-    coarse, coarse_seconds = _timed(lambda: low_rank(training, random.rank))
+    coarse, coarse_seconds = timed(lambda: low_rank(training, random.rank))
     ours = [
         measure("constructed", _tabulated(fine), fine, fine_seconds),
         measure("constructed, low rank", _tabulated(coarse), coarse, coarse_seconds),
@@ -138,12 +114,13 @@ def _compare(
             "budget_seconds": seconds,
             "seed": random.seed,
             "rank": random.rank,
+            "batch": {"members": BATCH, "points": POINTS},
             "constructed_eps": CONSTRUCTED_EPS,
             "training_members": len(training.members),
             "held_out_members": len(held_out.members),
-            "points": len(bench.yardstick.points),
+            "points": len(references.quadrature.points),
             "data_seconds": data_seconds,
-            "reference_error": max(bench.reference_error, rough_bench.reference_error),
+            "reference_error": max(references.reference_error, rough_references.reference_error),
             "rougher": roughness,
             "fno": fno.architecture(problem.dimension),
             "versions": {name: version(name) for name in ("torch", "neuraloperator")},
@@ -151,16 +128,12 @@ def _compare(
     )
 
 
-def _timed(work: Callable[[], T]) -> tuple[T, float]:
-    started = time.process_time()
-    return work(), time.process_time() - started
-
-
-def _inference_seconds(operator: Operator, bench: Bench) -> float:
+def _inference_seconds(operator: Operator, references: ReferenceSet) -> float:
     """Without the time that f0 and g take, which depends on the problem's formulas and not on the model."""
-    f0, g = map(_remembered, bench.inputs)
-    times = [_timed(lambda: operator(f0, g, bench.yardstick.points))[1] for _ in range(1 + _TIMINGS)]
-    return min(times[1:]) / len(bench.members)
+    f0, g = map(_remembered, references.inputs)
+    solve = partial(operator, f0, g, references.quadrature.points)
+    solve()  # fills the caches
+    return least_seconds(solve) / len(references.members)
 
 
 def _tabulated(operator: fbno_operator.NeuralOperator) -> Operator:

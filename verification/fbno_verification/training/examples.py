@@ -1,5 +1,6 @@
 """Reference solutions to learn from, and others to be judged on."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
@@ -9,11 +10,10 @@ from torch import Tensor
 
 from fbno_problem import Array, InputError, Problem, Progress
 
-from ..batch import FamilyFile, ground_truth
-from ..dataset import FamilyDataset
-from ..norms import divisors, relative_errors
+from ..batch import FamilyDataset, FamilyFile, ground_truth
+from ..measure import divisors, relative_errors
 from ..protocol import Data, inputs
-from ..scoring import SCORED_MEMBERS
+from ..score import SCORED_MEMBERS
 
 MEMBERS = 128
 MAX_MEMBERS = 20_000  # all are held in memory, at some 100 kB each
@@ -84,7 +84,7 @@ def make_examples(
                 f"{data}: has {len(stored)} solved members at {len(stored.points)} points, and this training "
                 f"needs {count} members and {_LEAST_POINTS} points; store more, or ask for fewer members"
             )
-        kept = slice(None, None, -(-len(stored.points) // _MOST_POINTS))
+        kept = slice(None, None, math.ceil(len(stored.points) / _MOST_POINTS))
         chosen, points = stored.members[:count].tolist(), stored.points[kept].numpy()
         batches = torch.utils.data.DataLoader(torch.utils.data.Subset(stored, range(count)), MEMBERS)
         u = torch.cat([batch["u"][:, kept] for batch in batches])

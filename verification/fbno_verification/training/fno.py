@@ -1,4 +1,4 @@
-"""The FNO of the `neuraloperator` package, set up to do as well as it can on a curved domain.
+"""The Fourier neural operator (Li et al., 2021) of `neuraloperator`, at its best on a curved domain.
 
 It gets what the Definition 3 network gets: f0 and the harmonic extension w_g = S_gamma(g), and besides
 them the distance to the boundary. They are sampled on the bounding box and normalised. It learns only

@@ -1,9 +1,9 @@
 """One training loop for every model, so that a comparison gives each the same treatment."""
 
 import math
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from fbno_problem import SolveError
 
+from ..measure import Reading, timed
 from .examples import Examples
 
 ALL = slice(None)
@@ -37,7 +38,7 @@ class Learner(Protocol):
 
 
 @dataclass(frozen=True)
-class Budget:
+class TrainingBudget:
     """Training ends at whichever limit comes first. Only a limit in steps repeats exactly."""
 
     steps: int | None = None
@@ -48,21 +49,16 @@ class Budget:
         return max(steps / (self.steps or math.inf), seconds / (self.seconds or math.inf))
 
 
-@dataclass(frozen=True)
-class Reading:
-    step: int
-    seconds: float
-    training_error: float
-    held_out_error: float
-
-
 def best(history: list[Reading]) -> Reading:
     """The reading whose weights are kept. The held-out members have no say in it."""
     return min(history, key=lambda reading: reading.training_error)
 
 
 class Training:
-    """Adam on the members' own relative L2 errors, with a learning rate that warms up and then decays as a cosine."""
+    """Adam (Kingma and Ba, 2015) on the members' own relative L2 errors.
+
+    The learning rate warms up, and then follows cosine annealing (Loshchilov and Hutter, 2017).
+    """
 
     def __init__(self, model: Learner, training: Examples, held_out: Examples, seed: int) -> None:
         self._training, self._held_out, self._seed = training, held_out, seed
@@ -79,14 +75,14 @@ class Training:
     def first_error(self) -> float:
         return self.history[0].training_error
 
-    def run(self, budget: Budget, learning_rate: float) -> Iterator[Reading]:
+    def run(self, budget: TrainingBudget, learning_rate: float) -> Iterator[Reading]:
         """Train, and pause at each reading. Readings and pauses are not charged to the budget."""
         step, seconds, scales = self.history[-1].step, self.history[-1].seconds, self._training.scales
         while (share := budget.share(step, seconds)) < 1:
-            started = time.process_time()
             rising = min(budget.share(step + 1, seconds) / _WARM_UP, 1)
-            self._step(step, learning_rate * rising * (1 + math.cos(math.pi * share)) / 2, scales)
-            step, seconds = step + 1, seconds + time.process_time() - started
+            rate = learning_rate * rising * (1 + math.cos(math.pi * share)) / 2
+            _, spent = timed(partial(self._step, step, rate, scales))
+            step, seconds = step + 1, seconds + spent
             if int(_READINGS * budget.share(step, seconds)) > int(_READINGS * share):
                 yield self._read(step, seconds)
 
@@ -110,12 +106,8 @@ class Training:
 
     @torch.no_grad()
     def _read(self, step: int, seconds: float) -> Reading:
-        errors = (
-            self._training.first(_MONITORED).error(self._predict(slice(_MONITORED))),
-            self._held_out.error(self._predict_held_out(ALL)),
-        )
-        # NaN would defeat the choice of the best reading, and JSON has no infinity.
-        reading = Reading(step, seconds, *np.nan_to_num(errors, nan=np.finfo(float).max).tolist())
+        training_error = self._training.first(_MONITORED).error(self._predict(slice(_MONITORED)))
+        reading = Reading(step, seconds, training_error, self._held_out.error(self._predict_held_out(ALL)))
         self.history.append(reading)
         if best(self.history) is reading:
             self._best = [weights.clone() for weights in self._weights]

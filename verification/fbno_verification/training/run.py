@@ -9,9 +9,10 @@ from typing import Any
 from fbno_operator import NeuralOperator
 from fbno_problem import InputError, Problem, Progress
 
+from ..measure import Reading
 from .checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 from .examples import Examples, make_examples
-from .loop import POINTS, Budget, Reading, Training, best
+from .loop import POINTS, Training, TrainingBudget, best
 from .network import TrainedOperator
 from .settings import Settings
 from .starts import constructed_start, low_rank, random_start
@@ -86,7 +87,7 @@ def train(
         loop.restore(earlier.state, earlier.history, earlier.own_errors)
 
     names = [name for name, _ in model.named_parameters()]
-    budget = Budget(steps, seconds) if steps or seconds else default_budget(model)
+    budget = TrainingBudget(steps, seconds) if steps or seconds else default_budget(model)
     for reading in loop.run(budget, chosen.rate(loop.first_error, len(model.layers))):
         if file:
             write_checkpoint(Checkpoint(identity, model.scaffold, names, loop.state(), loop.history), file)
@@ -112,11 +113,11 @@ def require_budget(**limits: float | None) -> None:
             raise InputError(f"{name} = {value}: must be a positive number")
 
 
-def default_budget(model: TrainedOperator) -> Budget:
+def default_budget(model: TrainedOperator) -> TrainingBudget:
     nodes = model.scaffold.nodes
     passes = sum(
         len(layer.get_parameter("weight")) + len(layer.get_parameter("read")) * nodes / _CONVOLVED_NODES
         for layer in model.layers
     )
     work = passes * (nodes + POINTS) + _STEP_OVERHEAD + _LAYER_OVERHEAD * len(model.layers)
-    return Budget(steps=math.ceil(_DEFAULT_WORK / work))
+    return TrainingBudget(steps=math.ceil(_DEFAULT_WORK / work))

@@ -11,7 +11,7 @@ from fbno_operator.stored import Stored
 from fbno_operator.tensor_basis import TensorBasis
 
 
-class Table(NamedTuple):
+class Tabulation(NamedTuple):
     """A column for each of the grid's inner nodes, and then for each output point.
 
     The grid's rim is left out: no integral of the `paper` build reads it.
@@ -51,27 +51,27 @@ class Scaffold(Stored):
     def nodes(self) -> int:
         return self.operator.green.grid.inner
 
-    def table(self, points: Tensor) -> Table:
+    def table(self, points: Tensor) -> Tabulation:
         """For output points in the box's coordinates. The last table is kept, since points are often reused."""
-        last: list[tuple[Tensor, Table]] = self.derived("last", list)
+        last: list[tuple[Tensor, Tabulation]] = self.derived("last", list)
         if not (last and torch.equal(last[0][0], points)):
             with torch.inference_mode(False), torch.no_grad():
                 last[:] = [(points.clone(), self._table(points.clone()))]
         return last[0][1]
 
-    def _table(self, points: Tensor) -> Table:
+    def _table(self, points: Tensor) -> Tabulation:
         green = self.operator.green
         everywhere = torch.cat([green.grid.nodes[: self.nodes], points])
         potentials = self.derived("Phi", lambda: green.convolve(torch.eye(self.nodes).to(points)))
         harmonics = self.derived("S", lambda: green.extend(torch.eye(len(green.harmonics.points)).to(points)))
-        return Table(
+        return Tabulation(
             self.operator.box.physical(everywhere),
             green.at(potentials, everywhere) / self.potential_unit,
             self.orthonormal @ self.frame.matrix(everywhere).T,
             green.harmonics.poles(harmonics, everywhere),
         )
 
-    def channels(self, f0: Function, g: Function, table: Table, parameters: Parameters | None) -> Tensor:
+    def channels(self, f0: Function, g: Function, table: Tabulation, parameters: Parameters | None) -> Tensor:
         """The network's input (f0, w_g) in their units, shape (2, members, columns)."""
         operator = self.operator
         inputs = Inputs(operator.problem, f0, g, None, parameters)

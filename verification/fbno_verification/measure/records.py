@@ -1,14 +1,23 @@
 """What a study finds, as plain records. rates.json holds them, and the reports only show them."""
 
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
+
+from pydantic_core import to_json
 
 Verdict = Literal["supported", "contradicted", "undecided"]
 Cell = str | int | float | None
+T = TypeVar("T")
+
+
+def as_json(records: object, indent: int | None = None) -> bytes:
+    """Dataclasses as objects, and whatever is not finite as null."""
+    return to_json(records, indent=indent, inf_nan_mode="null")
 
 
 @dataclass(frozen=True)
-class Budget:
+class ErrorParts:
     """The parts of a row's error. Each is the difference that one approximation makes, in the row's norm."""
 
     depth: float
@@ -18,7 +27,7 @@ class Budget:
 
 
 @dataclass(frozen=True)
-class Row:
+class RateRow:
     """The smallest network found for one eps, and its error on the held-out members."""
 
     build: str
@@ -43,7 +52,7 @@ class Row:
     """Why eps was not reached."""
     on_floor: bool = False
     """Whether the grid's or the reference's error is over a fifth of eps."""
-    budget: Budget | None = None
+    budget: ErrorParts | None = None
     interval: tuple[float, float] | None = None
     """For an error that is a mean over paths, its 95% confidence interval."""
 
@@ -52,14 +61,19 @@ class Row:
 class Table:
     title: str
     columns: list[str]
-    rows: list[list[Cell]]
+    rows: Sequence[Sequence[Cell]]
+
+    @classmethod
+    def of(cls, title: str, records: Iterable[T], columns: Mapping[str, Callable[[T], Cell]]) -> "Table":
+        """A row for each record. `columns` gives each heading with how its cell is read."""
+        return cls(title, list(columns), [[read(record) for read in columns.values()] for record in records])
 
 
 @dataclass(frozen=True)
 class Series:
     label: str
-    x: list[float]
-    y: list[float]
+    x: Sequence[float]
+    y: Sequence[float]
     guide: bool = False
     """A line to compare with, and not a measurement."""
 
@@ -135,7 +149,7 @@ class Study:
     problem: dict[str, Any]
     claims: list[Claim]
     checks: list[Check]
-    rows: list[Row]
+    rows: list[RateRow]
     worst_members: list[WorstMember]
     assumptions: list[Assumption]
     reference: dict[str, Any]

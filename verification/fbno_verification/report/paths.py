@@ -4,7 +4,7 @@ from matplotlib.figure import Figure
 
 from fbno_problem.sampling import norm
 
-from .processes import SamplePaths
+from ..measure import SamplePaths
 
 
 def draw_paths(sample: SamplePaths) -> Figure:

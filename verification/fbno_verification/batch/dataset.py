@@ -11,8 +11,8 @@ from torch.utils.data import Dataset
 
 from fbno_problem import InputError, Problem
 
-from .batch import FamilyFile, Status
-from .batch.layout import SHARED
+from .file import FamilyFile, Status
+from .layout import SHARED
 
 _ITEM = {"f0": "f0", "g": "g", "u": "values", "parameters": "parameters"}
 

@@ -48,7 +48,7 @@ def convergence_order(sizes: ArrayLike, errors: ArrayLike) -> Slope | None:
 
 
 def _floor(x: Array, y: Array) -> float:
-    """The log of f in the fit error = c size^(-a) + f, if that fits significantly better than f = 0."""
+    """The log of f in the fit error = c size^(-a) + f, if an F-test at 1% prefers that to f = 0."""
     if len(x) <= _LEAST_POINTS:
         return -np.inf
     line = np.polynomial.polynomial.polyfit(x, y, 1)
@@ -71,7 +71,7 @@ class Growth:
 
 
 def growth(eps: ArrayLike, sizes: ArrayLike) -> Growth:
-    """Fit both laws to the sizes' logarithms, where their residuals can be compared."""
+    """Fit both laws to the sizes' logarithms, and choose between them by their likelihood ratio."""
     x, y = -np.log(np.asarray(eps, dtype=float)), np.asarray(sizes, dtype=float)
     per_log, exponent = slope(x, y), slope(x, np.log(y))
     if per_log is None or exponent is None:
@@ -83,7 +83,6 @@ def growth(eps: ArrayLike, sizes: ArrayLike) -> Growth:
     polynomial = np.log(y) - np.polyval(np.polyfit(x, np.log(y), 1), x)
     # With Gaussian residuals, the likelihood goes as their sum of squares to the power -n/2.
     evidence = len(x) / 2 * np.log((np.sum(polynomial**2) + 1e-20) / (np.sum(logarithmic**2) + 1e-20))
-    decisive = abs(evidence) > np.log(_DECISIVE)
-    return Growth(
-        "undecided" if not decisive else "logarithmic" if evidence > 0 else "polynomial", per_log, exponent
-    )
+    if abs(evidence) > np.log(_DECISIVE):
+        return Growth("logarithmic" if evidence > 0 else "polynomial", per_log, exponent)
+    return Growth("undecided", per_log, exponent)

@@ -67,7 +67,7 @@ def ground_truth(
     wanted = np.array(list(members), dtype=np.int64)
     _require_members(problem, wanted)
 
-    def recall() -> tuple[Members, "list[Solutions]"]:
+    def read() -> tuple[Members, "list[Solutions]"]:
         if stored is None:
             return wanted[:0], []
         file = FamilyFile(stored)
@@ -77,8 +77,8 @@ def ground_truth(
         found = np.flatnonzero(good[wanted] & _trusted(file, problem, wanted))
         return found, [stored_solutions(stored, wanted[found], problem)] if len(found) else []
 
-    found, pieces = on_every_rank(world(), recall)
-    rows, missing = [found] * len(pieces), np.setdiff1d(np.arange(len(wanted)), found)
+    found, pieces = on_every_rank(world(), read)
+    rows, missing = [found] if pieces else [], np.setdiff1d(np.arange(len(wanted)), found)
     if progress and stored is not None and world().Get_rank() == 0:
         progress(f"{stored} holds {len(found)} of the {len(wanted)} members to within {eps:g}")
     if len(missing):

@@ -4,11 +4,9 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from ..norms import RELATIVE
-from ..records import Cell, Plot, Series, Table
-from ..report import Section, draw_plot, write_json, write_page
-from .comparison import Comparison
-from .loop import BATCH, POINTS
+from ..measure import RELATIVE, Cell, Comparison, Plot, Series, Table
+from .figures import draw_plot
+from .files import Section, write_json, write_page
 
 
 def write_comparison(comparison: Comparison, out: str | PathLike[str]) -> None:
@@ -67,11 +65,12 @@ def _plots(comparison: Comparison) -> list[Plot]:
 
 
 def _method(setup: dict[str, Any]) -> list[str]:
-    fno = setup["fno"]
+    fno, batch = setup["fno"], setup["batch"]
     return [
         f"Each trained model had {setup['budget_seconds']:g} s, the same {setup['training_members']} members and "
-        f"the same loop: Adam with a cosine schedule, on {BATCH} members and {POINTS} points a step. Getting those "
-        f"members' solutions took {setup['data_seconds']:.1f} s more, which the constructed operators do not need. "
+        f"the same loop: Adam with a cosine schedule, on {batch['members']} members and {batch['points']} points a "
+        f"step. Getting those members' solutions took {setup['data_seconds']:.1f} s more, which the constructed "
+        "operators do not need. "
         f"This is one seed ({setup['seed']}) and a small budget; the figures show what more time and data buy the FNO.",
         f"The constructed operator is the adapted build for eps = {setup['constructed_eps']:g}. The one of low rank "
         f"is the paper build with {setup['rank']} wavelets on a coarse grid, and fine-tuning starts from it. The one "

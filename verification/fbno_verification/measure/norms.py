@@ -9,7 +9,7 @@ import numpy as np
 from fbno_problem import Array, Domain, InputError, Solutions
 
 Sampled = Callable[[int], Array]
-"""Some members' u (order 0), gradient (1) or Hessian (2) at a yardstick's points."""
+"""Some members' u (order 0), gradient (1) or Hessian (2) at the points of an ErrorQuadrature."""
 
 _BOUNDARY_SHARE = 0.2  # boundary points for each quadrature point
 
@@ -41,6 +41,10 @@ class Norm:
     p: float | None = 2
     """None for d + 1, the least whole number that the paper's p > d allows."""
     on_boundary: bool = False
+
+    def applies_on(self, domain: Domain) -> bool:
+        """On a boundary that is not smooth, second derivatives may be unbounded."""
+        return self.order < 2 or domain.regularity == "smooth"
 
 
 NORMS = {
@@ -74,14 +78,14 @@ class Error:
     """Each one's relative error."""
 
 
-class Yardstick:
+class ErrorQuadrature:
     """A quadrature rule, followed by boundary points, and the truth there.
 
     Integrals are means, and lengths are in domain sizes, so that no norm depends on the units.
     """
 
-    def __init__(self, domain: Domain, quadrature: tuple[Array, Array], truth: Solutions) -> None:
-        inner, weights = quadrature
+    def __init__(self, domain: Domain, rule: tuple[Array, Array], truth: Solutions) -> None:
+        inner, weights = rule
         surface = domain.boundary(round(_BOUNDARY_SHARE * len(inner)))
         self.domain = domain
         self.points = np.vstack([inner, surface.points])

@@ -6,10 +6,9 @@ import numpy as np
 
 from fbno_problem import DEFAULT_EPS, InputError, Problem
 
-from .fits import Slope, slope
-from .norms import NORMS, norm_name
-from .protocol import Operator
-from .scoring import REFERENCE_MARGIN, Bench, Location, Score, score
+from ..measure import NORMS, Score, Slope, norm_name, slope
+from ..protocol import Operator
+from .scoring import REFERENCE_MARGIN, Location, ReferenceSet, score
 
 _LEAST_SIZES = 3  # two errors always lie on a line
 _STALLED = 0.5  # a last refinement that gains less than this share of the order has met a floor
@@ -54,10 +53,10 @@ def assert_converges(
         raise InputError(f"sizes = {list(sizes)}: needs at least {_LEAST_SIZES} different positive numbers")
     if not 0 <= tolerance < order:
         raise InputError(f"order = {order}, tolerance = {tolerance}: needs 0 <= tolerance < order")
-    bench = Bench(problem, reference_eps, members, stored)
-    errors = np.array([bench.errors(make(size.item()), [norm])[norm].worst for size in rising])
+    references = ReferenceSet(problem, reference_eps, members, stored)
+    errors = np.array([references.errors(make(size.item()), [norm])[norm].worst for size in rising])
     table = ", ".join(f"{error:.2e} at {size}" for size, error in zip(rising, errors, strict=True))
-    floor = bench.reference_error * REFERENCE_MARGIN ** (1 + NORMS[norm].order)
+    floor = references.reference_error * REFERENCE_MARGIN ** (1 + NORMS[norm].order)
     x, y = np.log(rising[errors > floor]), -np.log(errors[errors > floor])
     if (fit := slope(x, y)) is None:
         raise AssertionError(

@@ -9,10 +9,8 @@ import numpy as np
 
 from fbno_problem import Problem
 
-from .norms import RELATIVE
-from .records import Cell, Table
-from .report import Section, write_json, write_page
-from .scoring import Score
+from ..measure import RELATIVE, Cell, Score, Table
+from .files import Section, write_json, write_page
 
 
 def write_score(score: Score, name: str, problem: Problem, out: Path) -> None:
@@ -47,14 +45,14 @@ def _members(score: Score, problem: Problem) -> Table:
     return Table("Each member", ["member", *(f"error in {norm}" for norm in score.judged), *names], rows)
 
 
-def _record(score: Score, name: str, problem: Problem, verdict: str) -> Any:
+def _record(score: Score, name: str, problem: Problem, verdict: str) -> dict[str, Any]:
     rows = [
         {"norm": norm, "eps": score.eps, "reached": score.reached(norm), "error": error.worst}
         | score.details
         | asdict(error)
         for norm, error in score.errors.items()
     ]
-    record = {
+    return {
         "operator": name,
         "problem": problem.for_report(),
         "members": score.members,
@@ -64,5 +62,3 @@ def _record(score: Score, name: str, problem: Problem, verdict: str) -> Any:
             {"name": "accuracy", "verdict": verdict, "evidence": score.summary, "norms": score.judged}
         ],
     }
-    # An error can overflow, and JSON has no infinity.
-    return json.loads(json.dumps(record), parse_constant=lambda _: np.finfo(float).max)

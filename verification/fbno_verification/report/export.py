@@ -14,6 +14,8 @@ from scipy.spatial import Delaunay
 
 from fbno_problem import Array, Domain, InputError, Solutions, replacing
 
+from ..measure import central_plane
+
 VTK_SIMPLEX = {3: 5, 4: 10}  # the cell types with three and four vertices
 # Without a mesh: inner points of the triangulation, and the depth in spacings that is left to boundary points.
 INNER_POINTS, CLEARANCE = 20_000, 0.5
@@ -64,8 +66,7 @@ def draw_slice(path: str | os.PathLike[str], domain: Domain, solutions: Solution
     if suffix not in figure.canvas.get_supported_filetypes():
         raise InputError(f"{path}: a picture's name must end in a format such as .png, .svg or .pdf")
     axes = _axes(domain, 2)
-    grid = plane(domain, PIXELS)
-    inside = domain.inside(grid.reshape(-1, domain.dimension)).reshape(grid.shape[:2])
+    grid, inside = central_plane(domain, PIXELS)
     if not inside.any():
         raise InputError(
             f"{path}: the plane through the centre misses the solid; write a .vtkhdf file instead"
@@ -86,28 +87,17 @@ def _axes(domain: Domain, most: int) -> list[int]:
     return list(range(domain.dimension)) if domain.dimension <= most else [0, domain.dimension - 1]
 
 
-def plane(domain: Domain, count: int) -> Array:
-    """(count, count, d): a grid on the plane of the first and the last axis."""
-    grid = np.tile(domain.origin, (count, count, 1))
-    grid[..., 0], grid[..., -1] = np.meshgrid(
-        *np.linspace(domain.bounds[0], domain.bounds[1], count).T[[0, -1]]
-    )
-    return grid
-
-
 def _triangulate(domain: Domain) -> tuple[Array, NDArray[np.int64]]:
     """The Delaunay cells of inner and boundary samples that lie in the domain."""
     axes = _axes(domain, 3)
     if len(axes) == domain.dimension:
         spacing = (domain.volume / INNER_POINTS) ** (1 / len(axes))
         area = domain.boundary(INNER_POINTS).weights.sum()
-        inner, outer = (
-            domain.interior(INNER_POINTS),
-            domain.boundary(int(area / spacing ** (len(axes) - 1))).points,
-        )
+        inner = domain.interior(INNER_POINTS)
+        outer = domain.boundary(int(area / spacing ** (len(axes) - 1))).points
         points = np.vstack([inner[domain.distance(inner) > CLEARANCE * spacing], outer])
     else:
-        grid = plane(domain, PIXELS).reshape(-1, domain.dimension)
-        points, spacing = grid[domain.inside(grid)], 2 * domain.size / PIXELS
+        grid, inside = central_plane(domain, PIXELS)
+        points, spacing = grid[inside], 2 * domain.size / PIXELS
     cells = Delaunay((points - domain.origin)[:, axes] / spacing).simplices.astype(np.int64)
     return points, cells[domain.inside(points[cells].mean(axis=1))]

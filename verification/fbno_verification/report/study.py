@@ -1,77 +1,91 @@
-"""What a report says, and in which order. Each format shows this one outline."""
+"""What the rate study's report says, and in which order. Each format shows this one outline."""
 
-import json
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+import csv
+import io
+from collections.abc import Callable, Mapping
+from dataclasses import asdict
+from pathlib import Path
 
-from ..fbsde import draw_paths
-from ..norms import NORMS, RELATIVE
-from ..pictures import Pictures
-from ..records import Cell, Row, Study, Table
-from .figures import Image, draw_plot, draw_slices, render
+import tomli_w
 
-PAPER = "Furuya and Kratsios, version 2 (https://arxiv.org/abs/2410.14788v2)"
-"""Later versions have other claims and other numbers."""
-
-
-@dataclass(frozen=True)
-class Section:
-    title: str
-    paragraphs: list[str] = field(default_factory=list)
-    tables: list[Table] = field(default_factory=list)
-    images: list[Image] = field(default_factory=list)
-    code: str = ""
-    level: int = 2
+from ..measure import NORMS, RELATIVE, Cell, Claim, Pictures, RateRow, Study, Table
+from .figures import draw_plot, draw_slices, render
+from .files import PAPER, Section, fill, write_files, write_json, write_page
+from .ownership import PATHS
+from .paths import draw_paths
 
 
-def title(study: Study) -> str:
-    domain = study.problem["domain"]
-    return f"Rates of the neural operator: {domain['shape']}, d = {domain['dimension']}"
+def write_study(study: Study, pictures: Pictures, out: Path) -> None:
+    write_json(out / "rates.json", study)
+    write_files(out, {"rates.csv": _csv(study.rows)})
+    domain, sections = study.problem["domain"], _outline(study, pictures)
+    title = f"Rates of the neural operator: {domain['shape']}, d = {domain['dimension']}"
+    write_page(out / "report.md", title, sections)
+    for name in ("report.html", "tables.tex"):
+        write_files(out, {name: fill(name, title=title, sections=sections)})
 
 
-def outline(study: Study, pictures: Pictures) -> list[Section]:
+def write_index(studies: Mapping[str, Study], out: Path) -> None:
+    """For studies whose reports are in the folders of their names. Other reports in `out` are linked too."""
+    claims = {claim.name: claim.statement for study in studies.values() for claim in study.claims}
+    others = [
+        path.relative_to(out).as_posix()
+        for path in sorted(out.glob("*/*.md"))
+        if path.parent.name not in studies
+    ]
+    write_files(out, {"index.md": fill("index.md", studies=studies, claims=claims, others=others)})
+
+
+def _csv(rows: list[RateRow]) -> bytes:
+    """A nested record takes a column for each of its fields."""
+    flat = []
+    for row in rows:
+        record = asdict(row)
+        record["interval"] = dict(zip(("low", "high"), row.interval or (), strict=False))
+        for name in ("ranks", "budget", "interval"):
+            record |= {f"{name}_{key}": value for key, value in (record.pop(name) or {}).items()}
+        flat.append(record)
+    text = io.StringIO()
+    writer = csv.DictWriter(
+        text, list(dict.fromkeys(key for record in flat for key in record)), lineterminator="\n"
+    )
+    writer.writeheader()
+    writer.writerows(flat)
+    return text.getvalue().encode()
+
+
+def _outline(study: Study, pictures: Pictures) -> list[Section]:
     return [
         _verdicts(study),
         Section("Rates", [_how_to_read(study)], _rate_tables(study, ["L2"])),
         Section("The claims, one by one"),
-        *(
-            Section(
-                f"{claim.statement}: {claim.verdict}",
-                [
-                    f"{claim.where}. Scope: {claim.scope}. The paper: {claim.paper}. Measured: {claim.measured}.",
-                    claim.evidence,
-                ],
-                claim.tables,
-                [draw_plot(plot) for plot in claim.plots],
-                level=3,
-            )
-            for claim in study.claims
-        ),
+        *map(_claim, study.claims),
         _paths(study, pictures),
         _errors(study, pictures),
         Section("Rates in other norms", tables=_rate_tables(study, [norm for norm in NORMS if norm != "L2"])),
-        Section(
-            "Assumptions and checks",
-            [
-                "A problem can contradict a theorem only if it is shown to meet every assumption on the domain, "
-                "alpha and the data. The checks test the study itself; if one fails, no verdict stands."
-            ],
-            [
-                Table(
-                    "The paper's assumptions",
-                    ["assumption", "status", "because"],
-                    [[a.name, a.status, a.reason] for a in study.assumptions],
-                ),
-                Table(
-                    "Checks",
-                    ["check", "result", "measured", "bound"],
-                    [[c.name, "passed" if c.passed else "failed", c.value, c.bound] for c in study.checks],
-                ),
-            ],
-        ),
+        _assumptions(study),
         _reproduction(study),
     ]
+
+
+def _claim(claim: Claim) -> Section:
+    summary = f"{claim.where}. Scope: {claim.scope}. The paper: {claim.paper}. Measured: {claim.measured}."
+    heading, images = f"{claim.statement}: {claim.verdict}", [draw_plot(plot) for plot in claim.plots]
+    return Section(heading, [summary, claim.evidence], claim.tables, images, level=3)
+
+
+def _assumptions(study: Study) -> Section:
+    text = (
+        "A problem can contradict a theorem only if it is shown to meet every assumption on the domain, "
+        "alpha and the data. The checks test the study itself; if one fails, no verdict stands."
+    )
+    assumptions = [(a.name, a.status, a.reason) for a in study.assumptions]
+    checks = [(c.name, "passed" if c.passed else "failed", c.value, c.bound) for c in study.checks]
+    tables = [
+        Table("The paper's assumptions", ["assumption", "status", "because"], assumptions),
+        Table("Checks", ["check", "result", "measured", "bound"], checks),
+    ]
+    return Section("Assumptions and checks", [text], tables)
 
 
 def _verdicts(study: Study) -> Section:
@@ -112,7 +126,7 @@ def _how_to_read(study: Study) -> str:
     )
 
 
-def _rows(study: Study, build: str, norm: str) -> list[Row]:
+def _rows(study: Study, build: str, norm: str) -> list[RateRow]:
     return [row for row in study.rows if (row.build, row.norm) == (build, norm)]
 
 
@@ -120,50 +134,33 @@ def _builds(study: Study) -> list[str]:
     return list(dict.fromkeys(row.build for row in study.rows))
 
 
-def _note(row: Row) -> str:
-    return f"out of reach: limited by {row.limit}" if row.limit else "on a floor" * row.on_floor
+def _note(row: RateRow) -> str:
+    if row.limit:
+        return f"out of reach: limited by {row.limit}"
+    return "on a floor" if row.on_floor else ""
 
 
-def _until_out_of_reach(rows: list[Row]) -> list[Row]:
+def _until_out_of_reach(rows: list[RateRow]) -> list[RateRow]:
     """Rows after the last that was reached all say the same, so one stands for them."""
     return rows[: max((i for i, row in enumerate(rows) if row.reached), default=-1) + 2]
 
 
 def _rate_tables(study: Study, norms: list[str]) -> list[Table]:
-    columns = [
-        "eps",
-        "error",
-        "median",
-        "absolute",
-        "Picard steps",
-        "depth",
-        "width",
-        "rank",
-        "parameters",
-        "ms a member",
-        "note",
-    ]
+    columns: dict[str, Callable[[RateRow], Cell]] = {
+        "eps": lambda row: f"{row.eps:.0e}",
+        "error": lambda row: row.error,
+        "median": lambda row: row.median_error,
+        "absolute": lambda row: row.absolute_error,
+        "Picard steps": lambda row: row.picard_steps,
+        "depth": lambda row: row.depth,
+        "width": lambda row: row.width,
+        "rank": lambda row: row.rank,
+        "parameters": lambda row: row.parameters,
+        "ms a member": lambda row: f"{1e3 * row.seconds_per_member:.1f}",
+        "note": _note,
+    }
     return [
-        Table(
-            f"The {build} build in {norm}: {NORMS[norm].meaning}",
-            columns,
-            [
-                [
-                    f"{r.eps:.0e}",
-                    r.error,
-                    r.median_error,
-                    r.absolute_error,
-                    r.picard_steps,
-                    r.depth,
-                    r.width,
-                    r.rank,
-                    r.parameters,
-                    f"{1e3 * r.seconds_per_member:.1f}",
-                    _note(r),
-                ]
-                for r in _until_out_of_reach(rows)
-            ],
-        )
+        Table.of(f"The {build} build in {norm}: {NORMS[norm].meaning}", _until_out_of_reach(rows), columns)
         for norm in norms
         for build in _builds(study)
         if (rows := _rows(study, build, norm))
@@ -171,7 +168,7 @@ def _rate_tables(study: Study, norms: list[str]) -> list[Table]:
 
 
 def _paths(study: Study, pictures: Pictures) -> Section:
-    def interval(row: Row) -> str:
+    def interval(row: RateRow) -> str:
         assert row.interval
         return f"{row.error:.1e} ({row.interval[0]:.1e} to {row.interval[1]:.1e})"
 
@@ -193,40 +190,20 @@ def _paths(study: Study, pictures: Pictures) -> Section:
         "the first network of the W1p table whose intervals are both below eps, on the held-out members. The "
         "paper build's last resort is all of its wavelets."
     )
-    return Section(
-        "The FBSDE", [text], tables, [render("Sample paths of one member", draw_paths(pictures.paths))]
-    )
+    return Section("The FBSDE", [text], tables, [render(PATHS, draw_paths(pictures.paths))])
 
 
 def _errors(study: Study, pictures: Pictures) -> Section:
+    def parts(row: RateRow) -> list[Cell]:
+        errors, ranks = vars(row.budget).values(), row.ranks.values()
+        return [f"{row.eps:.0e}", row.error, *errors, *ranks, row.nodes, row.s_gamma_rank]
+
+    errors, ranks = ["depth", "rank", "grid", "reference"], ["Psi", "polynomial", "bias"]
     tables = [
         Table(
             f"Error budget of the {build} build in L2, and the parts of its rank",
-            [
-                "eps",
-                "error",
-                "depth",
-                "rank",
-                "grid",
-                "reference",
-                "Psi",
-                "polynomial",
-                "bias",
-                "nodes",
-                "S_gamma",
-            ],
-            [
-                [
-                    f"{r.eps:.0e}",
-                    r.error,
-                    *vars(r.budget).values(),
-                    *r.ranks.values(),
-                    r.nodes,
-                    r.s_gamma_rank,
-                ]
-                for r in _rows(study, build, "L2")
-                if r.reached
-            ],
+            ["eps", "error", *errors, *ranks, "nodes", "S_gamma"],
+            [parts(row) for row in _rows(study, build, "L2") if row.reached],
         )
         for build in _builds(study)
     ]
@@ -239,39 +216,20 @@ def _errors(study: Study, pictures: Pictures) -> Section:
             "Drawn members only bound the theorem's supremum from below. So the worst of them are moved by gradient "
             "ascent through the operator, within the family's set, and the reference solves the member that results."
         )
-        rows: list[list[Cell]] = [
-            [w.build, f"{w.eps:.0e}", w.drawn, w.searched, w.confirmed] for w in study.worst_members
-        ]
-        tables.append(
-            Table(
-                "The worst member in L2",
-                ["build", "eps", "drawn", "after the search", "by the reference"],
-                rows,
-            )
-        )
-    return Section(
-        "Where the error comes from", notes, tables, [draw_slices(pictures)] if pictures.errors else []
-    )
-
-
-def _toml(value: Any) -> str:
-    if isinstance(value, Mapping):
-        return f"{{ {', '.join(f'{key} = {_toml(item)}' for key, item in value.items())} }}"
-    return json.dumps(value)
+        columns = ["build", "eps", "drawn", "after the search", "by the reference"]
+        rows = [(w.build, f"{w.eps:.0e}", w.drawn, w.searched, w.confirmed) for w in study.worst_members]
+        tables.append(Table("The worst member in L2", columns, rows))
+    slices = [draw_slices(pictures)] if pictures.errors else []
+    return Section("Where the error comes from", notes, tables, slices)
 
 
 def _reproduction(study: Study) -> Section:
     reference, run = study.reference, study.run
-    tables = [
-        "\n".join(
-            [
-                f"[{name}]",
-                *(f"{key} = {_toml(value)}" for key, value in table.items() if value not in ([], {})),
-            ]
-        )
+    tables = {
+        name: {key: value for key, value in table.items() if value not in ([], {})}
         for name, table in study.problem.items()
         if isinstance(table, Mapping)
-    ]
+    }
     errors = ", ".join(f"{error:.1e} in {norm}" for norm, error in reference["errors"].items())
     versions = ", ".join(f"{name} {number}" for name, number in run["versions"].items())
     return Section(
@@ -282,5 +240,5 @@ def _reproduction(study: Study) -> Section:
             f"The study took {run['seconds']} s ({run['machine']}), with {versions}. Save the problem below as "
             "problem.toml, and run the command in its first line.",
         ],
-        code="\n\n".join([f"# {run['command']}", *tables]),
+        code=f"# {run['command']}\n\n{tomli_w.dumps(tables).rstrip()}",
     )
