@@ -43,10 +43,8 @@ def verify_all(
     unfinished, first = out / ".unfinished", next(iter(problems))
 
     def study(name: str, problem: Problem) -> Study:
-        folder = (
-            unfinished
-            / hashlib.sha256(f"{version('fbno')} {name} {problem.text}".encode()).hexdigest()[:_DIGITS]
-        )
+        digest = hashlib.sha256(f"{version('fbno')} {name} {problem.text}".encode()).hexdigest()
+        folder = unfinished / digest[:_DIGITS]
 
         def run() -> Study:
             remember, say = partial(_remember, folder, Claim), lambda line: progress(f"{name}: {line}")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from fbno_problem import AccuracyError, Array, Problem, Progress, SolveError
+from fbno_problem import AccuracyError, Array, InputError, Problem, Progress, SolveError
 
 from .file import Arrays, Members, Status
 from .layout import MESH_PREFIXES
@@ -45,7 +45,7 @@ class Worker(Protocol):
 
 
 def stage_meshes(stage: Arrays) -> "list[CurvedMesh]":
-    """The ladder's three meshes, of which the last carries the stored coefficients."""
+    """The three meshes that give the error estimate. The last carries the stored coefficients."""
     from fbno_reference import CurvedMesh, Frame
 
     frame = Frame(stage["origin"], float(stage["scale"]))
@@ -59,8 +59,12 @@ class ReferenceWorker:
     """Always on one thread, so that no bit of a result depends on how the job was launched."""
 
     def __init__(self, problem: Problem, eps: float, progress: Progress) -> None:
-        import fbno_reference
-
+        try:
+            import fbno_reference
+        except (ImportError, RuntimeError) as error:  # the second is mpi4py's, without an MPI library
+            raise InputError(
+                f"the reference needs FEniCSx ({error}); use ./run, or --with operator"
+            ) from None
         self.reference, self.history_length = fbno_reference, fbno_reference.MAX_STEPS
         self.problem, self.eps, self.progress = problem, eps, progress
 

@@ -38,10 +38,8 @@ def theorem_1(evidence: Evidence) -> Claim:
         except (InputError, SolveError) as error:
             y0 = [["branching diffusion", f"does not apply: {error}"]]
         tables.append(Table(f"Y0 of member {member}, three ways", ["method", "Y0"], y0))
-    paper, curves = (
-        [evidence.least_eps("paper", name) for name in "YZ"],
-        evidence.against_parameters(["Y", "Z"]),
-    )
+    paper = [evidence.least_eps("paper", name) for name in "YZ"]
+    curves = evidence.against_parameters(["Y", "Z"])
     return Claim(
         name="fbsde",
         statement="With two formulas corrected, E sup |error| of Y and Z falls to 1e-2 or less",

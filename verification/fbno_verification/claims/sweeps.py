@@ -28,29 +28,28 @@ def summarise(title: str, varied: str, curves: list[Series]) -> tuple[Table, Plo
     return Table(title, columns, rows), Plot(title, "rank", "relative L2 error", curves)
 
 
+def wavelet_curve(setup: StudySetup, label: str, order: int = DEFAULT_ORDER) -> Series:
+    """The paper build's L2 error against its rank, on the finest grid."""
+    setup.progress(f"measuring the wavelets' error against their rank, for {label}")
+    level = setup.levels["paper"][-1]
+    return rank_curves(level, level.blueprint.wavelet_chain(SWEEP_WAVELETS, order, 1), ["L2"], label)["L2"]
+
+
 def by_order(evidence: Evidence) -> tuple[Table, Plot]:
-    level, curves = evidence.setup.levels["paper"][-1], []
-    for order in _ORDERS:
-        evidence.setup.progress(f"measuring error against rank, for wavelets of order {order}")
-        chain = level.blueprint.wavelet_chain(SWEEP_WAVELETS, order, 1)
-        curves.append(rank_curves(level, chain, ["L2"], f"order {order}")["L2"])
+    curves = [wavelet_curve(evidence.setup, f"order {order}", order) for order in _ORDERS]
     return summarise("The wavelets' order", "wavelets", curves)
 
 
 def by_data(evidence: Evidence) -> tuple[Table, Plot]:
     """Linear problems with g = 0, whose error is Psi's alone."""
-    progress, curves = evidence.setup.progress, []
+    curves = []
     for vanishing, decay in _DATA:
-        progress(
-            f"measuring error against rank, for sources that vanish to order {vanishing}, with decay {decay}"
-        )
         ball = SobolevBall(s=0, delta=1, vanishing=vanishing, decay=decay)
         drawn = Problem(domain=Ball(radius=1), equation=Equation(), family=Family(size=8, sobolev_ball=ball))
         problem = drawn.with_members(drawn.parameters(range(8)) * np.repeat([1, 0], ball.modes))
         truth = solve_alone(problem, range(8), 1e-5)
-        level = StudySetup(problem, range(8), truth, 1e-4, progress).levels["paper"][-1]
-        chain = level.blueprint.wavelet_chain(SWEEP_WAVELETS, DEFAULT_ORDER, 1)
-        curves.append(rank_curves(level, chain, ["L2"], f"vanishing {vanishing}, decay {decay}")["L2"])
+        setup = StudySetup(problem, range(8), truth, 1e-4, evidence.setup.progress)
+        curves.append(wavelet_curve(setup, f"vanishing {vanishing}, decay {decay}"))
     return summarise("The source's vanishing and smoothness", "f0 on the unit ball", curves)
 
 
@@ -61,19 +60,15 @@ def by_domain(evidence: Evidence) -> tuple[Table, Plot]:
         evidence.setup.progress(f"measuring error against rank, on the {label}")
         # The boundary values keep the ball's solution from being a polynomial.
         problem = Problem(domain=domain, equation=Equation(f0="-1", g="0.1*exp(x + y*z)"))
-        truth = solve_alone(problem, [0], 1e-5 if domain.regularity == "C1" else 1e-8)
+        reference_eps, eps = (1e-5, 3e-5) if domain.regularity == "C1" else (1e-8, 1e-8)
+        truth = solve_alone(problem, [0], reference_eps)
         quadrature = ErrorQuadrature(domain, truth.quadrature(QUADRATURE_POINTS), truth)
-        operator = Blueprint(
-            problem, [0], 3e-5 if domain.regularity == "C1" else 1e-8, True, lambda _: None, 30_000
-        ).converged()
+        operator = Blueprint(problem, [0], eps, True, lambda _: None, 30_000).converged()
         output, harmonics = operator.solve_members(problem, [0], check=False), operator.green.harmonics
         whole = output.field.harmonic
         assert whole is not None
-        coefficients, ranks, errors = (
-            whole @ harmonics.triangle.T,
-            top_sizes(range(1, harmonics.poles.size + 1)),
-            [],
-        )
+        coefficients = whole @ harmonics.triangle.T
+        ranks, errors = top_sizes(range(1, harmonics.poles.size + 1)), []
         for rank in ranks:
             modes = harmonics.smoothest_first()[:rank]
             change = harmonics.strengths(coefficients @ modes.T @ modes) - whole

@@ -14,10 +14,8 @@ if TYPE_CHECKING:
 
 def central_plane(domain: Domain, count: int) -> tuple[Array, NDArray[np.bool_]]:
     """Points (count, count, d) on the plane of the first and the last axis, and which of them are inside."""
-    grid, ticks = (
-        np.tile(domain.origin, (count, count, 1)),
-        np.linspace(domain.bounds[0], domain.bounds[1], count),
-    )
+    grid = np.tile(domain.origin, (count, count, 1))
+    ticks = np.linspace(domain.bounds[0], domain.bounds[1], count)
     grid[..., 0], grid[..., -1] = np.meshgrid(ticks[:, 0], ticks[:, -1])
     return grid, domain.inside(grid.reshape(-1, domain.dimension)).reshape(count, count)
 

@@ -26,14 +26,11 @@ def write_comparison(comparison: Comparison, out: str | PathLike[str]) -> None:
 
 def _tables(comparison: Comparison) -> list[Table]:
     columns = ["model", "error", "on rougher inputs", "parameters", "training or construction"]
-    rows: list[list[Cell]] = [
-        [
-            *(row.name, row.error, row.rough_error, row.parameters),
-            *(f"{row.training_seconds:.1f} s", f"{1000 * row.inference_seconds:.2f} ms"),
-            row.history[-1].step if row.history else None,
-        ]
-        for row in comparison.rows
-    ]
+    rows: list[list[Cell]] = []
+    for row in comparison.rows:
+        times = f"{row.training_seconds:.1f} s", f"{1000 * row.inference_seconds:.2f} ms"
+        steps = row.history[-1].step if row.history else None
+        rows.append([row.name, row.error, row.rough_error, row.parameters, *times, steps])
     ratios: list[list[Cell]] = [
         [name, *(round(ratio) if ratio >= 100 else f"{ratio:.3g}" for ratio in figures.values())]
         for name, figures in comparison.ratios.items()

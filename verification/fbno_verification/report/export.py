@@ -75,12 +75,16 @@ def draw_slice(path: str | os.PathLike[str], domain: Domain, solutions: Solution
     values[inside] = solutions.evaluate(grid[inside])[row]
     plot = figure.subplots()
     filled = plot.contourf(*grid[..., axes].transpose(2, 0, 1), values, LEVELS)
-    names = ["xyz"[k] if domain.dimension <= 3 else f"x{k + 1}" for k in range(domain.dimension)]
+    names = axis_names(domain.dimension)
     fixed = ", ".join(f"{names[k]} = {domain.origin[k]:.6g}" for k in range(1, domain.dimension - 1))
     plot.set(aspect="equal", xlabel=names[0], ylabel=names[-1], title=f"u at {fixed}" if fixed else "u")
     figure.colorbar(filled, cax=plot.inset_axes((1.04, 0, 0.04, 1)), ticks=MaxNLocator(5), label="u")
     with replacing(path) as raw:
         figure.savefig(raw, format=suffix, dpi=150, bbox_inches="tight")
+
+
+def axis_names(dimension: int) -> list[str]:
+    return ["xyz"[k] if dimension <= 3 else f"x{k + 1}" for k in range(dimension)]
 
 
 def _axes(domain: Domain, most: int) -> list[int]:

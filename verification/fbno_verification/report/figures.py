@@ -3,6 +3,7 @@
 import io
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import matplotlib as mpl
 import numpy as np
@@ -10,6 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodFormatter
 
 from ..measure import Pictures, Plot
+from .export import axis_names
 from .ownership import SLICES, figure_file
 
 # Colour-blind safe.
@@ -34,12 +36,8 @@ def render(caption: str, figure: Figure, suffix: str = "png") -> Image:
     """The same figure gives the same bytes."""
     buffer = io.BytesIO()
     with mpl.rc_context({"svg.hashsalt": "fbno", "svg.fonttype": "none"}):
-        figure.savefig(
-            buffer,
-            format=suffix,
-            dpi=90,
-            metadata={"Date": None, "Creator": None} if suffix == "svg" else None,
-        )
+        metadata = {"Date": None, "Creator": None} if suffix == "svg" else None
+        figure.savefig(buffer, format=suffix, dpi=90, metadata=metadata)
     return Image(caption, suffix, buffer.getvalue(), wide=suffix == "png")
 
 
@@ -48,15 +46,13 @@ def draw_plot(plot: Plot) -> Image:
     figure = Figure(figsize=(5.2, 3.7 + 0.2 * math.ceil(len(plot.series) / columns)), layout="constrained")
     axes = figure.subplots()
     for i, series in enumerate(plot.series):
-        style = {"color": _COLOURS[i % len(_COLOURS)], "marker": _MARKERS[i % len(_MARKERS)], "markersize": 4}
+        style: dict[str, Any] = {"color": _COLOURS[i % len(_COLOURS)], "markersize": 4}
+        style["marker"] = _MARKERS[i % len(_MARKERS)]
         if i % 2:  # so that a series is still seen where the next one covers it
             style |= {"markersize": 7, "markerfacecolor": "none", "linewidth": 1}
-        axes.plot(
-            series.x,
-            series.y,
-            label=series.label,
-            **({"color": "0.45", "linestyle": "--"} if series.guide else style),
-        )
+        if series.guide:
+            style = {"color": "0.45", "linestyle": "--"}
+        axes.plot(series.x, series.y, label=series.label, **style)
     axes.set(title=plot.title, xlabel=plot.x, ylabel=plot.y)
     for name, axis in (("x", axes.xaxis), ("y", axes.yaxis)):
         values = [value for series in plot.series for value in getattr(series, name) if value > 0]
@@ -79,29 +75,20 @@ def draw_plot(plot: Plot) -> Image:
 
 
 def draw_slices(pictures: Pictures) -> Image:
-    images = {"u, by the reference": pictures.solution} | {
-        f"error / max |u|: {k}": v for k, v in pictures.errors.items()
-    }
+    panels: list[tuple[str, Any, Any]] = [("u, by the reference", pictures.solution, {"cmap": "viridis"})]
+    for caption, error in pictures.errors.items():
+        reach = np.abs(np.nan_to_num(error)).max()
+        panels.append(
+            (f"error / max |u|: {caption}", error, {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach})
+        )
     across, up = pictures.plane[..., 0], pictures.plane[..., -1]
-    figure = Figure(
-        figsize=(11, 0.9 + 2.4 * np.clip(np.ptp(up) / np.ptp(across), 0.4, 1.4)), layout="constrained"
-    )
-    d = pictures.plane.shape[2]
-    for axes, (title, image) in zip(
-        figure.subplots(1, len(images), squeeze=False)[0], images.items(), strict=True
-    ):
-        reach = np.abs(np.nan_to_num(image)).max()
-        style = (
-            {"cmap": "viridis"}
-            if image is pictures.solution
-            else {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach}
-        )
-        bar = figure.colorbar(
-            axes.pcolormesh(across, up, image, **style),
-            cax=axes.inset_axes((1.04, 0, 0.05, 1)),
-            format="%.1e",
-        )
-        bar.locator = MaxNLocator(4)
-        axes.set(aspect="equal", xlabel="x" if d <= 3 else "x1", ylabel="xyz"[d - 1] if d <= 3 else f"x{d}")
+    height = 0.9 + 2.4 * np.clip(np.ptp(up) / np.ptp(across), 0.4, 1.4)
+    names = axis_names(pictures.plane.shape[2])
+    figure = Figure(figsize=(11, height), layout="constrained")
+    for number, (title, image, style) in enumerate(panels, 1):
+        axes = figure.add_subplot(1, len(panels), number)
+        mesh = axes.pcolormesh(across, up, image, **style)
+        figure.colorbar(mesh, cax=axes.inset_axes((1.04, 0, 0.05, 1)), format="%.1e", ticks=MaxNLocator(4))
+        axes.set(aspect="equal", xlabel=names[0], ylabel=names[-1])
         axes.set_title(title, fontsize=10)
     return render(SLICES, figure)

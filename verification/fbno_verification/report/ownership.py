@@ -45,10 +45,8 @@ COMPARISON = [
     "comparison.json",
     *map(figure_file, ["Held-out error during training", "The FNO with fewer members"]),
 ]
-SLICES, PATHS = (
-    "A held-out member, and two networks' errors, through the centre",
-    "Sample paths of one member",
-)
+SLICES = "A held-out member, and two networks' errors, through the centre"
+PATHS = "Sample paths of one member"
 
 
 def study_files(plot_titles: Iterable[str]) -> list[str]:

@@ -43,9 +43,7 @@ def _plot(case: str, rows: Sequence[Timing]) -> Plot:
 
 def write_timings(rows: Sequence[Timing], threads: int, out: Path) -> None:
     """Write bench.json, bench.md and its figures into a folder."""
-    table, images = (
-        timings_table(rows),
-        [draw_plot(_plot(c, rows)) for c in dict.fromkeys(r.case for r in rows)],
-    )
+    table, cases = timings_table(rows), dict.fromkeys(row.case for row in rows)
+    images = [draw_plot(_plot(case, rows)) for case in cases]
     write_json(out / "bench.json", {"threads": threads, "rows": rows})
     write_page(out / "bench.md", "Work against precision", [Section(table.title, [], [table], images)])

@@ -79,7 +79,7 @@ class StudyLevel:
 
     def __init__(self, setup: StudySetup, build: str, eps: float, dictionary: int) -> None:
         self.setup, self.build, self.eps, self.dictionary = setup, build, eps, dictionary
-        self._unrolled = lru_cache(10)(self._unroll)
+        self._unrolled = lru_cache(10)(lambda network, part: self.unroll(self.operator(network), part))
         self.values = lru_cache(64)(self._values)
         self.run = cache(self._run)
         self.error, self.operator = cache(self._error), lru_cache(16)(self._operator)
@@ -112,31 +112,21 @@ class StudyLevel:
 
     def _run(self, network: Truncation, steps: int) -> tuple[Outputs, Sampled, float]:
         """The held-out members through the operator's public call, with the seconds for each."""
-        setup, members, operator = (
-            self.setup,
-            self.setup.part("held out"),
-            self.operator(network).replace(steps=steps),
-        )
-        solutions, solving = timed(
-            lambda: operator.solve_members(setup.problem, members, check=False), perf_counter
-        )
-        values = setup.quadrature.sample(solutions)
+        members, operator = self.setup.part("held out"), self.operator(network).replace(steps=steps)
+        solve = partial(operator.solve_members, self.setup.problem, members, check=False)
+        solutions, solving = timed(solve, perf_counter)
+        values = self.setup.quadrature.sample(solutions)
         _, evaluating = timed(lambda: values(0), perf_counter)
         return solutions, values, (solving + evaluating) / len(members)
 
     @cached_property
     def _samples(self) -> dict[str, list[Tensor]]:
-        inputs = {
-            name: Inputs.of_members(self.setup.problem, self.setup.part(name)) for name in self.setup.parts
-        }
-        return {name: self.blueprint.converged().sample(data) for name, data in inputs.items()}
+        setup, sample = self.setup, self.blueprint.converged().sample
+        return {name: sample(Inputs.of_members(setup.problem, setup.part(name))) for name in setup.parts}
 
     def unroll(self, operator: NeuralOperator, part: str) -> Callable[[int], Outputs]:
         """For any operator on this level's grid."""
         return operator.unroll(*self._samples[part])
-
-    def _unroll(self, network: Truncation, part: str) -> Callable[[int], Outputs]:
-        return self.unroll(self.operator(network), part)
 
     def _values(self, network: Truncation, steps: int, part: str) -> Sampled:
         return self.setup.quadrature.sample(self._unrolled(network, part)(steps))
