@@ -6,7 +6,7 @@ step is not a feature, because points on its two sides show it.
 """
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple
@@ -17,10 +17,12 @@ from scipy.spatial import KDTree
 
 from .algebra import MAX_DEGREE, derivative
 from .arrays import Array
+from .definedness import is_root
 from .domain import Domain
 from .evaluation import evaluate
 from .expression import Expression, apply, coordinates
 from .intervals import Interval, enclose, enclose_on_boxes
+from .sampling import norm
 
 Indices = NDArray[np.int64]
 
@@ -34,6 +36,9 @@ _CUT = 4
 _ROUNDING = 1e-10
 # The samples are the corners of the box, enlarged by these factors. One set alone may hit a peak by luck.
 _ENLARGEMENTS = (1.25, 1.7)
+_OUTER = (
+    0.5  # of the corners that are moved to the boundary, those count that land this share as far out as any
+)
 # When a peak stops hiding, a cube of this many boxes across holds most of it. Its width is half that cube's.
 _BOXES_ACROSS = 4
 _SKIRTS = 1.4  # a block this many cubes across, as high as a peak, holds more than its mass
@@ -54,7 +59,7 @@ class Features:
     """Whose feature it is, as a row of the parameter values that were given."""
     centres: Array
     widths: Array
-    """From a third of the width at half height to twice it."""
+    """From a third of the width at half height to twice it, or three times on the boundary."""
     masses: Array
     """A generous estimate of the integral that is lost with it: over the domain, or over the boundary."""
     extents: Array
@@ -113,7 +118,9 @@ def narrow_features(
         others = {
             name: Interval(*(end[found.members[some]] for end in ends)) for name, ends in ranges.items()
         }
-        low, high = enclose_on_boxes(expression, found.centres[some], 2 * found.widths[some], others)
+        low, high = enclose_on_boxes(
+            expression, found.centres[some], (4 if on_boundary else 2) * found.widths[some], others
+        )
         with np.errstate(invalid="ignore"):
             heights[some] = np.fmin(high - low, np.inf)
     return replace(found, masses=heights * found.masses)[heights > 0]
@@ -136,18 +143,39 @@ def _in_subexpressions(
         if node.op in ("abs", "min", "max", "sign") or kinked.intersection(node.args):
             kinked.add(node)
         suspect = _suspect(node, steep, kinked, everywhere, domain)
-        if suspect is None:
-            if steep.intersection(node.args):
-                steep.add(node)
-            continue
-        if moving := suspect.symbols & ranges.keys():
-            middles = {name: (ranges[name].low + ranges[name].high) / 2 for name in moving}
-            found = _search_members(suspect, domain, middles, count, on_boundary)
-        else:
-            found = _search_once(suspect, domain, on_boundary)
-        yield found.features, not moving
-        if found.steep:
+        if suspect is None and steep.intersection(node.args):
             steep.add(node)
+        for part in dict.fromkeys([suspect, *_sides_of_kink(node, axes)]):
+            if part is None:
+                continue
+            if moving := part.symbols & ranges.keys():
+                middles = {name: (ranges[name].low + ranges[name].high) / 2 for name in moving}
+                found = _search_members(part, domain, middles, count, on_boundary)
+            else:
+                found = _search_once(part, domain, on_boundary)
+            yield found.features, not moving
+            if found.steep and part is suspect:
+                steep.add(node)
+
+
+def _sides_of_kink(node: Expression, axes: Collection[str]) -> list[Expression]:
+    """Each side of a kink, as a function that is zero on the other.
+
+    If one is a small island, other terms can cancel all the rest, as in s + abs(s) or s + sqrt(s^2 + 1e-16).
+    """
+    if node.op in ("abs", "sign"):
+        switch = node.args[0]
+    elif node.op in ("min", "max"):
+        switch = node.args[0] - (node.args[1] if len(node.args) == 2 else apply(node.op, *node.args[1:]))
+    elif is_root(node):
+        terms = node.args[0].args if node.args[0].op == "add" else node.args[:1]
+        varying = [term for term in terms if not term.symbols.isdisjoint(axes)]
+        if len(varying) != 1 or varying[0].op != "pow" or varying[0].args[1].value != 2:
+            return []
+        switch = varying[0].args[0]
+    else:
+        return []
+    return [apply(side, switch, 0) for side in ("max", "min")]
 
 
 def _suspect(
@@ -219,7 +247,7 @@ class _Search:
         self.sample(everyone, domain.boundary(_RANGE_SAMPLES).points[None])
         if not on_boundary:
             self.sample(everyone, inner)
-        self.least_range = np.zeros(count)
+        self.least_range, self.thinned = np.zeros(count), np.zeros(count, dtype=bool)
         if on_boundary:  # g may be constant there, while its enclosures also hold what it does nearby
             gaps = np.abs(self.evaluate(everyone, inner) - self.least[:, None])
             self.least_range = np.median(np.nan_to_num(gaps, posinf=0), axis=1)
@@ -231,7 +259,13 @@ class _Search:
         """For each row of points (boxes, n, d), the values' hull. Points are moved to the boundary, or left out."""
         flat = points.reshape(-1, self.domain.dimension)
         if self.on_boundary:
-            values = self.evaluate(members, self.domain.nearest(flat).points.reshape(points.shape))
+            feet = self.domain.nearest(flat).points.reshape(points.shape)
+            # Corners along the normal would land on the middle, whatever the enlargement.
+            reach = norm(feet - feet.mean(axis=1, keepdims=True))
+            outer = reach >= _OUTER * reach.max(axis=1, keepdims=True) * (
+                points.shape[1] == len(self.corners)
+            )
+            values = np.where(outer, self.evaluate(members, feet), np.nan)
         else:
             inside = self.domain.inside(flat).reshape(points.shape[:2])
             values = np.where(inside, self.evaluate(members, points), np.nan)
@@ -276,7 +310,9 @@ class _Search:
         split, threshold = steep.copy(), self.threshold(members)
         steep[split] = ~(high - low <= threshold)
         cut = self.on_boundary | (self.domain.distance(centres[:, 0]) < side * centres.shape[2] ** 0.5)
-        split[split] = ~(excess <= threshold * np.where(cut, _CUT, 1)) & ~(high - low <= threshold)
+        # Very many boxes along the boundary, and not one sample that differs: what they enclose is outside.
+        outside = cut & (self.thinned & (self.least == self.greatest))[members]
+        split[split] = ~outside & ~(excess <= threshold * np.where(cut, _CUT, 1)) & ~(high - low <= threshold)
         return steep, split
 
     @np.errstate(invalid="ignore", over="ignore")
@@ -296,10 +332,12 @@ class _Search:
             split &= level < _LAST_LEVEL
             if level > _FIRST_LEVEL[d]:
                 last = ~_near(boxes, children[split])
+                last &= ~(self.thinned & (self.least == self.greatest))[boxes[:, 0]]
                 parts.append(self.merged(boxes[last], shares[last], 2 * side))
             boxes, shares = children[split], np.repeat(shares, len(self.corners))[split]
             if narrow:
                 boxes, shares = _thinned(boxes, shares)
+                self.thinned[boxes[shares > 1, 0]] = True
             if not len(boxes):
                 break
         found = Features.join(parts, d)
@@ -318,7 +356,13 @@ class _Search:
         covered, own = (
             shares[first] * side ** (d - self.on_boundary) for side in (_SKIRTS * width, width / 2)
         )
-        return Features(boxes[first, 0], sums / counts[:, None], np.full(len(first), width / 2), covered, own)
+        return Features(
+            boxes[first, 0],
+            sums / counts[:, None],
+            np.full(len(first), width / (4 if self.on_boundary else 2)),
+            covered,
+            own,
+        )
 
 
 def _near(boxes: Indices, children: Indices) -> NDArray[np.bool_]:

@@ -19,6 +19,7 @@ _UNIT = re.compile(r"\s*[(\[]([^()\[\]]*)[)\]]")
 # What columns are called, whether or not they are Cartesian. A comment that lists some is no mere comment.
 _SYMBOL = r"(?:[xyzrtuθφϕρ]|x\d|rho|theta|phi|radius|angle|lat|lon|latitude|longitude)\b"  # noqa: RUF001
 _SYMBOLS = re.compile(rf"\b{_SYMBOL}(?:[,;\s]+{_SYMBOL})+")
+_WORD = re.compile(r"[^\W\d_]+\d?")
 _INDEX_NAMES = ("", "unnamed: 0")  # pandas' index, and the same once it has been read and written again
 
 
@@ -155,6 +156,13 @@ def _order_in(comments: Sequence[str], dimension: int) -> list[int] | None:
         _, labels = next(_rows([text]), (0, [""]))
         if _is_header(labels) and (order := _order(labels, dimension)):
             return order
+        words = _WORD.findall(text.lower())
+        # A last comment that is a short list of column names, in a form that is not read, is no mere comment.
+        if comment is comments[-1] and len(words) <= 2 * dimension + 1:
+            symbols = [word for word in words if re.fullmatch(_SYMBOL, word)]
+            plain = _order(symbols, dimension) == list(range(dimension)) and "/" not in text
+            if len(symbols) >= dimension and not plain:
+                raise _not_coordinates(comment, dimension)
         for listed in _SYMBOLS.findall(_UNIT.sub("", text).lower()):
             names = re.split(r"[,;\s]+", listed)
             in_order = _order(names, dimension) == list(range(dimension))

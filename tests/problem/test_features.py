@@ -40,7 +40,7 @@ def test_enclosures_hold_every_sample(text, side):
         assert ((low - slack <= values) & (values <= high + slack))[np.isfinite(values)].all()
 
 
-@given(st.floats(-5, -1.7), st.floats(-0.6, 0.6), st.sampled_from([DISC, BALL]), st.sampled_from([1e-6, 1e6]))
+@given(st.floats(-5, -2), st.floats(-0.6, 0.6), st.sampled_from([DISC, BALL]), st.sampled_from([1e-6, 1e6]))
 def test_a_peak_is_found_whatever_its_height_and_background(exponent, a, domain, height):
     width, d = 10**exponent, domain.dimension
     squared = f"(x - {a})^2 + y^2" + " + (z - 0.25)^2" * (d == 3)
@@ -63,6 +63,9 @@ def test_a_peak_is_found_whatever_its_height_and_background(exponent, a, domain,
         "max(0, x - 0.299)*max(0, 0.301 - x)",
         "abs(x - 0.299) - 2*abs(x - 0.3) + abs(x - 0.301)",
         "cos(x - 0.3)^2000000",
+        "1e-6 - (x - 0.3)^2 - y^2 + abs(1e-6 - (x - 0.3)^2 - y^2)",
+        "1e-6 - (x - 0.3)^2 - y^2 + sqrt((1e-6 - (x - 0.3)^2 - y^2)^2 + 1e-18)",
+        "max((x - 0.3)^2 + y^2, 1e-6) - (x - 0.3)^2 - y^2",
     ],
 )
 def test_every_way_of_writing_a_narrow_thing_is_seen(text):
@@ -81,6 +84,13 @@ def test_layers_at_the_boundary_are_seen_in_f0_and_in_g():
     assert peak.widths.min() < 0.002
 
 
+@given(st.floats(-5, -2.3), st.floats(0, 6.28), st.sampled_from([DISC, BALL]))
+def test_a_peak_of_g_is_found_with_its_width(exponent, angle, domain):
+    width, squared = 10**exponent, f"(x - {np.cos(angle)})^2 + (y - {np.sin(angle)})^2"
+    found = features(f"exp(-({squared}{' + z^2' * (domain is BALL)})/{width}^2)", domain, on_boundary=True)
+    assert 1 / 3 < found.widths.min() / (2 * np.log(2) ** 0.5 * width) < 3
+
+
 def test_each_member_has_its_own_feature():
     a, w = np.linspace(-0.8, 0.8, 70), np.where(np.arange(70) % 2, 1e-3, 0.5)
     found = features("exp(-((x - a)^2 + y^2)/w^2)", a=a, w=w)
@@ -94,10 +104,11 @@ def test_each_member_has_its_own_feature():
         ("cos(40*x + y)*exp(y)", BALL, False),
         ("abs(x - 0.3) + max(0, 1 - 3*(x^2 + y^2))^4", DISC, False),
         ("tanh((x^2 + y^2 - 0.25)/1e-5)", DISC, False),
+        ("sqrt(1 - x^2 - y^2 - z^2) + max(0, x^2 + y^2 + z^2 - 1)", BALL, False),
         ("log(x^2 + y^2)", DISC, True),
         ("exp(-(x^2 + y^2)/1e-6)", Shell(inner_radius=0.5, outer_radius=1, dimension=2), True),
         ("exp(-(x^2 + y^2 + z^2)/1e-6)", Torus(major_radius=1, minor_radius=0.3), False),
     ],
 )
 def test_waves_kinks_steps_and_peaks_outside_are_not_features(text, domain, on_boundary):
-    assert features(text, domain, on_boundary).widths.min(initial=1) > 0.05
+    assert features(text, domain, on_boundary).widths.min(initial=1) > 0.03

@@ -125,3 +125,12 @@ def test_an_array_that_was_cut_short_is_refused(tmp_path, kept):
     file.write_bytes(file.read_bytes()[:kept])
     with pytest.raises(InputError, match="not an array of numbers"):
         read_points(file, Ball(radius=1))
+
+
+@pytest.mark.parametrize(
+    "header", ["r/m, theta/rad", "r_m theta_rad", "columns: pos_y, pos_x", "y/m x/mm", "1: y  2: x"]
+)
+def test_a_comment_that_names_other_columns_is_refused(tmp_path, header):
+    np.savetxt(tmp_path / "points.txt", [[0.1, 0.2]], header=header)
+    with pytest.raises(InputError, match="does not name the 2 coordinates"):
+        read_points(tmp_path / "points.txt", Ball(radius=1, dimension=2))
