@@ -35,7 +35,8 @@ _HIDDEN = 1 / 8
 _CUT = 4
 _ROUNDING = 1e-10
 # The samples are the corners of the box, enlarged by these factors. One set alone may hit a peak by luck.
-_ENLARGEMENTS = (1.25, 1.7)
+# On the boundary the corners fall on a line or a surface, where luck is likelier, so the sets lie further apart.
+_ENLARGEMENTS, _BOUNDARY_ENLARGEMENTS = (1.25, 1.7), (1.25, 2.4)
 _OUTER = (
     0.5  # of the corners that are moved to the boundary, those count that land this share as far out as any
 )
@@ -59,7 +60,7 @@ class Features:
     """Whose feature it is, as a row of the parameter values that were given."""
     centres: Array
     widths: Array
-    """From a third of the width at half height to twice it, or three times on the boundary."""
+    """From a third of the width at half height to twice it. On the boundary, from a fifth to three times."""
     masses: Array
     """A generous estimate of the integral that is lost with it: over the domain, or over the boundary."""
     extents: Array
@@ -119,7 +120,7 @@ def narrow_features(
             name: Interval(*(end[found.members[some]] for end in ends)) for name, ends in ranges.items()
         }
         low, high = enclose_on_boxes(
-            expression, found.centres[some], (4 if on_boundary else 2) * found.widths[some], others
+            expression, found.centres[some], (5 if on_boundary else 2) * found.widths[some], others
         )
         with np.errstate(invalid="ignore"):
             heights[some] = np.fmin(high - low, np.inf)
@@ -304,7 +305,8 @@ class _Search:
             self.sample(members, centres)
             return steep, steep
         hulls = [
-            self.sample(members, centres + factor * side * (self.corners - 0.5)) for factor in _ENLARGEMENTS
+            self.sample(members, centres + factor * side * (self.corners - 0.5))
+            for factor in (_BOUNDARY_ENLARGEMENTS if self.on_boundary else _ENLARGEMENTS)
         ]
         excess = np.max([np.maximum(high - hull.high, hull.low - low) for hull in hulls], axis=0)
         split, threshold = steep.copy(), self.threshold(members)
@@ -359,7 +361,7 @@ class _Search:
         return Features(
             boxes[first, 0],
             sums / counts[:, None],
-            np.full(len(first), width / (4 if self.on_boundary else 2)),
+            np.full(len(first), width / (5 if self.on_boundary else 2)),
             covered,
             own,
         )

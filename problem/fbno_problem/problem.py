@@ -93,6 +93,11 @@ class Problem(Model):
     def _ranges(self) -> dict[str, tuple[float, float]]:
         return self.family.parameters if self.family else {}
 
+    @property
+    def parameter_ranges(self) -> dict[str, tuple[float, float]]:
+        """The least and the greatest value of each named parameter."""
+        return self._ranges
+
     def _read(self, key: str) -> Expression:
         return self.parse(key, getattr(self.equation, key), self._ranges)
 
@@ -220,6 +225,11 @@ class _Listed(Problem):
     @property
     def size(self) -> int:
         return len(self.listed)
+
+    @property
+    def parameter_ranges(self) -> dict[str, tuple[float, float]]:
+        columns = dict(zip(self.parameter_names, np.array(self.listed).T, strict=True))
+        return {name: (columns[name].min(), columns[name].max()) for name in self._ranges}
 
     def _member(self, index: int) -> Array:
         return np.array(self.listed[index])

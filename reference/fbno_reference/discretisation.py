@@ -105,7 +105,7 @@ class Discretisation:
             rates, settled = np.nan_to_num(below.rate), ~np.isnan(below.rate)
             first = np.where(settled[:, None], below.last, start)
         found = picard(system, linear_part, tolerance, first, rates)
-        settled &= found.converged
+        settled &= found.converged & ~system.crossed(start, found.u)
         if (open_ := found.converged & ~settled).any():
             settled[open_] = surely_attracts(system, start[open_], found.u[open_])
         result = Result(
@@ -120,7 +120,8 @@ class Discretisation:
         )
         for k in np.flatnonzero(~settled & np.isfinite(linear_part).all(axis=1)):
             with Linearised(system) as linearised:
-                newton, branch = Newton(linearised, linear_part[[k]]), None
+                inside = np.where(self.mesh.on_boundary, linear_part[[k]], start[[k]])
+                newton, branch = Newton(linearised, linear_part[[k]], inside), None
                 if (
                     below is not None
                     and below.solved[k]

@@ -88,7 +88,7 @@ def test_layers_at_the_boundary_are_seen_in_f0_and_in_g():
 def test_a_peak_of_g_is_found_with_its_width(exponent, angle, domain):
     width, squared = 10**exponent, f"(x - {np.cos(angle)})^2 + (y - {np.sin(angle)})^2"
     found = features(f"exp(-({squared}{' + z^2' * (domain is BALL)})/{width}^2)", domain, on_boundary=True)
-    assert 1 / 3 < found.widths.min() / (2 * np.log(2) ** 0.5 * width) < 3
+    assert 1 / 5 < found.widths.min() / (2 * np.log(2) ** 0.5 * width) < 3
 
 
 def test_each_member_has_its_own_feature():

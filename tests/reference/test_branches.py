@@ -100,8 +100,31 @@ def test_an_alpha_that_overflows_at_the_start_is_solved():
 
 
 def test_the_fold_of_a_coarse_mesh_is_not_believed():
-    # Away from the boundary, u'' = k u^2 has the solution 6 / (k (distance + c)^2).
-    found, k = solve(problem(DISC, alpha="-1e4*u^2", g="1"), 1e-3), 1e4
+    # Away from the boundary, u'' = -k u^2 has the solution -6 / (k (distance + c)^2).
+    found, k = solve(problem(DISC, alpha="1e3*u^2", g="-1"), 1e-3), 1e3
     assert found.evaluate([[0.98, 0]])[0, 0] == pytest.approx(
-        6 / (k * (0.02 + (6 / k) ** 0.5) ** 2), rel=0.03
+        -6 / (k * (0.02 + (6 / k) ** 0.5) ** 2), rel=0.03
     )
+
+
+@pytest.mark.parametrize(("k", "saturation"), [(50, 0.1), (20, 0.01), (10, 1e-6)])
+def test_michaelis_menten_uptake_does_not_jump_over_its_pole(k, saturation):
+    # 0 is a subsolution, so the flow from 1 stays above it. Beyond the pole lies a solution near 1 - k / 4.
+    found = solve(problem(DISC, alpha=f"-{k}*u/({saturation} + u)", g="1"), 1e-2)
+    assert centre(found) == pytest.approx(0, abs=1e-3)
+
+
+def test_a_pole_is_not_crossed_where_no_sign_shows_that_u_stays_positive():
+    assert centre(solve(problem(DISC, alpha="-50*u/(0.1 - u)", g="-1"), 1e-2)) == pytest.approx(0, abs=1e-3)
+
+
+def test_a_narrow_band_of_reaction_holds_the_flow_below_it():
+    flame = problem(DISC, alpha="-4e3*max(0, (u - 0.2)*(0.35 - u))", g="1", guess="0")
+    assert centre(solve(flame, 1e-2)) == pytest.approx(0.2, abs=1e-2)
+
+
+def test_a_narrow_spot_of_growth_is_seen_where_it_vanishes_at_the_start():
+    spot = problem(DISC, alpha="2e6*exp(-(x^2 + y^2)/0.001^2)*(u - u^3)")
+    assert not solve(spot, 1e-2).stable[0]
+    # Outside the spot u is a multiple of log(r), which is near 1 at its edge.
+    assert solve(spot.replace(guess="1"), 1e-2).evaluate([[0.5, 0]])[0, 0] == pytest.approx(0.0944, abs=3e-3)

@@ -60,7 +60,7 @@ def test_a_charge_off_the_axis_in_four_dimensions_is_not_taken_for_symmetric():
 
 
 @pytest.mark.parametrize("offset", [0, 300, -1e8])
-@pytest.mark.parametrize("alpha", ["0", "-(u - {0})*(u - {0} - 1)*(u - {0} + 1)"])
+@pytest.mark.parametrize("alpha", ["0", "-(u - {0})*(u - {0} - 1)*(u - {0} + 1)", "-((u - {0})/0.003)^3"])
 def test_an_offset_costs_no_digits_and_the_gradient_has_its_estimate(offset, alpha):
     v = "cos(8*x)/64"
     f0 = f"-cos(8*x) + {alpha.replace('u - {0}', v)}"

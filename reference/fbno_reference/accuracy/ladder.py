@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from mpi4py import MPI
@@ -27,8 +27,10 @@ RUNGS = 3
 # If each degree multiplies the difference by q, the error is q times the last one where differences
 # oscillate, and q / (1 - q) times where they add up; their cosine tells which. Twice that is taken,
 # within these bounds: a small q can be luck, and a large one means that convergence has not begun.
-# On the few, alike cells of a plane mesh every other degree may gain little, and the error is then the last difference.
-SAFETY, LEAST_FACTOR, GREATEST_FACTOR = 2.0, {2: 1.4, 3: 0.5}, 4.0
+# At a layer every other degree may gain little, and the error is then as large as the last difference.
+SAFETY, LEAST_FACTOR, GREATEST_FACTOR = 2.0, 1.3, 4.0
+# On rough data two degrees can agree by luck, so the error is at least this share of the earlier difference.
+LUCK = 0.06
 # The iteration's share of eps.
 ITERATION_SHARE = 0.01
 # No estimate is smaller: rounding in assembly and factorisation is alike on all three rungs.
@@ -92,6 +94,16 @@ class Assessment:
         return np.maximum(self.measured / self.aim(eps), ROUNDING / eps)
 
 
+class _Changes(NamedTuple):
+    """Cell by cell: the two differences between the degrees, and the one that a finer quadrature makes."""
+
+    before: Floats
+    last: Floats
+    missed: Floats
+    rough: bool
+    """Whether the data have kinks or narrow features."""
+
+
 class Ladder:
     """Collective over `comm`, like a Discretisation."""
 
@@ -114,7 +126,7 @@ class Ladder:
 
     def _prepare(self) -> None:
         low, middle, self.top = self.rungs
-        self._norms, self._least = Norms(self.top.mesh), LEAST_FACTOR[self.top.mesh.element.dimension]
+        self._norms = Norms(self.top.mesh)
         self._differences = Difference(low.mesh, middle.mesh), Difference(middle.mesh, self.top.mesh)
         self._missed, self._misfit = MissedSource(self.top.system), BoundaryMisfit(self.top.system)
         self._unseen = Unseen(self.problem, self.top.mesh, self._missed.sides, self._misfit.side)
@@ -206,7 +218,8 @@ class Ladder:
         )
 
     def _relative_unseen(self, parameters: Floats, u: Floats) -> Features:
-        system, unseen = self.top.system, self._unseen(parameters, u)
+        system, guess = self.top.system, self.top.system.guess(parameters)
+        unseen = self._unseen(parameters, u if guess is None else np.hstack([u, guess]))
         size = system.norm(u) / np.sqrt(system.volumes.sum())
         return replace(unseen, masses=unseen.masses / size[unseen.members])
 
@@ -218,8 +231,7 @@ class Ladder:
             self._norms.squared(local - transform(lowered, local)), self.top.system.norm(u)[:, None] ** 2
         )
 
-    def _changes(self, parameters: Floats, results: Sequence[Result]) -> tuple[Floats, Floats, Floats]:
-        """Cell by cell: the differences between the degrees, and the one that a finer quadrature makes."""
+    def _changes(self, parameters: Floats, results: Sequence[Result]) -> _Changes:
         (first, second), system, top = self._differences, self.top.system, results[2]
         u, problem = [result.coefficients for result in results], self.problem
         rough = (
@@ -231,29 +243,28 @@ class Ladder:
         missed, last = system.linear.solve(loads), second(u[1], u[2])
         # A strong alpha damps or amplifies that change, which matters where it is the larger part.
         for k in np.flatnonzero(top.stable & (top.route > Route.PICARD)):
-            if SAFETY * np.abs(missed[k]).max() > self._least * np.abs(last[k]).max():
+            if SAFETY * np.abs(missed[k]).max() > LEAST_FACTOR * np.abs(last[k]).max():
                 with Linearised(system) as linearised:
                     slope = system.loads.chord(u[2][[k]], missed[[k]])
                     response = linearised.solve(-slope, loads[[k]], ITERATION_SHARE)
                 missed[k] = missed[k] if response is None else response
-        return (
-            transform(second.raise_degree, first(u[0], u[1])),
-            last,
-            missed.take(self.top.mesh.cells, axis=1),
-        )
+        before = transform(second.raise_degree, first(u[0], u[1]))
+        return _Changes(before, last, missed.take(self.top.mesh.cells, axis=1), rough)
 
     def _measure(
         self, parameters: Floats, results: Sequence[Result], locate: bool
     ) -> tuple[Floats, Floats, Floats]:
         norms, changes, u = self._norms, self._changes(parameters, results), results[2].coefficients
-        squares, ratio = _extrapolated(norms.squared, self._least, *changes)
+        squares, ratio = _extrapolated(norms.squared, changes)
         misfit = self._misfit(parameters, u)
         size = norms.squared(u.take(self.top.mesh.cells, axis=1)).sum(axis=1)
         total = sum(squares) + misfit.sum(axis=1)
         estimate = np.sqrt(_divide(total, size))
         if not locate:
             return estimate, ratio, misfit[:, :0]
-        for square, roughness in zip(squares, map(norms.roughness, changes[1:]), strict=True):
+        for square, roughness in zip(
+            squares, map(norms.roughness, (changes.last, changes.missed)), strict=True
+        ):
             misfit += _divide(square, roughness.sum(axis=1))[:, None] * roughness
         return estimate, ratio, _divide(misfit, total[:, None])
 
@@ -264,9 +275,7 @@ class Ladder:
         errors, sizes = np.zeros((2, len(parameters)))
         for group in self._groups(len(parameters)):
             own = [result[group] for result in results]
-            errors[group] = np.sqrt(
-                sum(_extrapolated(squared, self._least, *self._changes(parameters[group], own))[0])
-            )
+            errors[group] = np.sqrt(sum(_extrapolated(squared, self._changes(parameters[group], own))[0]))
             sizes[group] = np.sqrt(squared(own[2].coefficients.take(self.top.mesh.cells, axis=1)).sum(axis=1))
         # The gradient of a narrow charge's potential is larger by the root of its narrowness.
         narrow = np.bincount(unseen.members, unseen.masses / np.sqrt(unseen.widths), len(parameters))
@@ -284,14 +293,15 @@ class Ladder:
 
 
 def _extrapolated(
-    squared: Callable[[Floats], Floats], least: float, before: Floats, last: Floats, missed: Floats
+    squared: Callable[[Floats], Floats], changes: _Changes
 ) -> tuple[tuple[Floats, Floats], Floats]:
     """In some norm, the squared errors of the degree and of the quadrature, and the ratio of the differences."""
+    before, last, missed, rough = changes
     earlier, later, both, quadrature = (squared(f).sum(axis=1) for f in (before, last, before + last, missed))
     ratio = np.sqrt(_divide(later, earlier))
     cosine = np.nan_to_num((both - earlier - later) / (2 * np.sqrt(earlier * later))).clip(0, 1)
-    factor = np.clip(SAFETY * ratio / np.maximum(1 - cosine * ratio, 0), least, GREATEST_FACTOR)
-    return (factor**2 * later, SAFETY**2 * quadrature), ratio
+    factor = np.clip(SAFETY * ratio / np.maximum(1 - cosine * ratio, 0), LEAST_FACTOR, GREATEST_FACTOR)
+    return (np.maximum(factor**2 * later, LUCK**2 * earlier if rough else 0), SAFETY**2 * quadrature), ratio
 
 
 def _divide(top: Floats, bottom: Floats) -> Floats:

@@ -20,6 +20,8 @@ SEEN = 0.7
 ENOUGH_HITS, SEEN_IF_LONG = 50, 4.0
 # Cells at a feature are asked to be this many widths across, and it is resolved if they come out below the second.
 CELL_WIDTHS, RESOLVED_WIDTHS = 2.5, 5.5
+# alpha's features are weighed for values of u that lie further out by this share.
+NEARBY = 0.1
 # A unit charge in a unit ball or disc makes a potential whose root mean square is below this.
 RESPONSE = 0.15
 # By dimension, the cells that gmsh spends on each halving of the size around a point.
@@ -37,11 +39,13 @@ class Places:
 
     @classmethod
     def of(cls, problem: Problem, parameters: Floats, u: Floats | None = None) -> "Places":
-        """Without u, alpha's features are weighed as if u were near 1."""
+        """alpha's features are weighed over the values in each row of u, or as if u were near 1."""
         domain, d = problem.domain, problem.dimension
         frame, values = Frame(domain.bounds.mean(axis=0), domain.size), problem.named(parameters)
         u = np.broadcast_to([-1.0, 1.0], (len(parameters), 2)) if u is None else np.nan_to_num(u)
-        span = u.min(axis=1), u.max(axis=1)
+        # A feature of alpha may vanish at this very u, and yet decide whether it is stable.
+        margin = NEARBY * np.where(u.any(axis=1), np.abs(u).max(axis=1), 1)
+        span = u.min(axis=1) - margin, u.max(axis=1) + margin
         inner = Features.join(
             [narrow_features(f, domain, values, u=span) for f in (problem.f0, problem.alpha)], d
         )

@@ -10,7 +10,6 @@ from enum import IntEnum
 import numpy as np
 
 from fbno_problem import derivative
-from fbno_problem.intervals import Interval, enclose
 
 from ..arrays import Flags, Floats
 from .flow import TOLERANCE, heat_flow
@@ -19,8 +18,8 @@ from .system import System
 
 # The flow's distance from a steady state that attracts it may first grow by this factor.
 OVERSHOOT = 1.25
-# alpha's slope is read at this many values of u at each point, or enclosed on as many pieces of u's whole range.
-LEVELS = 7
+# For the quickest test, alpha's slope is enclosed on this many pieces of u's range.
+PIECES = 8
 # Newton's method is tried after this many steps of the flow, and then each time after half as many again, or
 # when the flow has slowed down by the last factor.
 FIRST_TRY, PATIENCE, SLOWDOWN = 4, 1.5, 30
@@ -59,10 +58,8 @@ def _gaps(start: Floats, u: Floats) -> tuple[Floats, Floats]:
 
 def _steepest(system: System, start: Floats, u: Floats) -> Floats:
     """At the quadrature points, alpha's greatest slope among the values that the flow can take."""
-    (low, high), steepest = _gaps(start, u), np.array(-np.inf)
-    for share in np.linspace(0, 1, LEVELS):
-        steepest = np.fmax(steepest, system.loads.slope(u + low + share * (high - low)))
-    return np.where(steepest > -np.inf, steepest, 0)
+    low, high = _gaps(start, u)
+    return system.steepest(u + low, u + high)
 
 
 @np.errstate(all="ignore")
@@ -73,17 +70,17 @@ def surely_attracts(system: System, start: Floats, u: Floats) -> Flags:
     below the least rate of decay, or if G c is below 1.
     """
     low, high = _gaps(start, u)
-    ends = np.linspace(u.min(axis=1) + low[:, 0], u.max(axis=1) + high[:, 0], LEVELS + 1)
-    slopes = enclose(derivative(system.problem.alpha, "u"), system.box | {"u": Interval(ends[:-1], ends[1:])})
-    sure = np.asarray((np.broadcast_to(slopes.high, ends[1:].shape) < system.decay_rate).all(axis=0))
+    _, slopes = system.slope_bounds(u.min(axis=1) + low[:, 0], u.max(axis=1) + high[:, 0], PIECES)
+    sure = np.asarray((slopes < system.decay_rate).all(axis=0))
     if not sure.all():
         growth = np.maximum(_steepest(system, start[~sure], u[~sure]), 0)
         sure[~sure] = system.linear.solve(system.integrated(growth)).max(axis=1) < 1
-    return sure
+    return sure & ~system.crossed(start, u)
 
 
 def _attracts(newton: Newton, start: Floats, u: Floats) -> bool:
-    return newton.linearised.positive(-_steepest(newton.linearised.system, start, u))
+    system = newton.linearised.system
+    return not system.crossed(start, u)[0] and newton.linearised.positive(-_steepest(system, start, u))
 
 
 def _stable(newton: Newton, u: Floats) -> bool:
@@ -110,7 +107,7 @@ def choose_branch(
     A `careful` flow takes shorter steps, as one that passes a saddle needs.
     """
     system, linear_part = newton.linearised.system, newton.linear_part
-    start = linear_part if guess is None else np.where(system.mesh.on_boundary, linear_part, guess)
+    start = newton.start
     if proposed and _attracts(newton, start, proposed.u):
         return Branch(proposed.u, proposed.remainder, Route.PICARD)
     if (root := newton.solve(start, tolerance)) and _attracts(newton, start, root.u):

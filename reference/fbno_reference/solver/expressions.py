@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from fbno_problem import Expression, coordinates, polynomial_in, separate
-from fbno_problem.definedness import is_root
 from fbno_problem.expression import apply, number
 
 from ..arrays import Floats
@@ -103,16 +102,11 @@ def _stack(length: int, *rows: Any) -> Floats:
     return stacked
 
 
-def with_clamped_roots(alpha: Expression) -> Expression:
-    """Where u is zero a discrete u dips below it, and sqrt(u) must still have a value."""
-
-    def visit(node: Expression, args: list[Expression]) -> Expression:
-        if is_root(node) and "u" in args[0].symbols:
-            args[0] = apply("max", args[0], 0)
-        return apply(node.op, *args) if args else node
-
-    result: Expression = alpha.fold(visit)
-    return result
+def _multiplies_sums(node: Expression) -> bool:
+    factors = [arg for arg in node.args if "u" in arg.symbols]
+    if node.op == "pow" or (node.op == "mul" and len(factors) > 1):
+        return any(part.op == "add" and "u" in part.symbols for factor in factors for part in factor.nodes)
+    return False
 
 
 def horner_form(alpha: Expression) -> Expression:
@@ -120,11 +114,7 @@ def horner_form(alpha: Expression) -> Expression:
     u = Expression("symbol", name="u")
     coefficients = polynomial_in(alpha, "u")
     # Expanding (u - 300)^4, or (u - 300) (u - 301), would cancel digits.
-    products = (node for node in alpha.nodes if node.op in ("pow", "mul"))
-    factors = (
-        [arg for arg in node.args if "u" in arg.symbols] * (1 + (node.op == "pow")) for node in products
-    )
-    if coefficients is None or any(len(own) > 1 and any(arg.op == "add" for arg in own) for own in factors):
+    if coefficients is None or any(map(_multiplies_sums, alpha.nodes)):
         return alpha
     result = coefficients[-1]
     for coefficient in coefficients[-2::-1]:

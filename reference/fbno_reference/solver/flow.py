@@ -56,7 +56,7 @@ def heat_flow(newton: Newton, u: Floats, tolerance: float = TOLERANCE) -> Iterat
         if new is not None:
             size, scale = np.abs(new - predicted).max(), max(np.ptp(new), np.abs(new - start).max())
             error = size / (allowed * scale) if time and size else 0.0  # the first step has no line to follow
-        if new is None or error > 1:
+        if new is None or error > 1 or not _passes_no_peak(newton, u, new, step):
             step /= GROWTH
             continue
         newton.steps += 1
@@ -88,3 +88,12 @@ def _implicit(
         elif size > NONLINEARITY * first:
             return None
     return None
+
+
+def _passes_no_peak(newton: Newton, u: Floats, new: Floats, step: float) -> bool:
+    """Whether the step is also short for any peak of alpha's slope between its ends."""
+    system, low, high = newton.linearised.system, np.minimum(u, new), np.maximum(u, new)
+    peaks = system.slope_peaks(low, high)
+    return not len(peaks) or newton.linearised.positive(
+        GROWTH / step - system.loads.steepest(low, high, peaks)
+    )

@@ -9,9 +9,10 @@ from scipy.sparse import csr_array
 from fbno_problem import Problem, derivative
 from fbno_problem.definedness import has_kinks
 
-from ..arrays import Floats, Integers
+from ..arrays import Flags, Floats, Integers
 from ..mesh.curved import CurvedMesh
-from .expressions import FamilyField, Field, horner_form, with_clamped_roots
+from .expressions import FamilyField, Field, horner_form
+from .extension import extended_alpha, poles
 
 # Members are taken in groups of about this many values, which stay in the processor's cache.
 GROUP_VALUES = 2**16
@@ -19,6 +20,7 @@ GROUP_VALUES = 2**16
 INWARD = 1e-12
 # A chord spans this share of the last step on each side, which is about what the next step will be.
 CHORD_SHARE = 0.3
+LEVELS = 7
 
 
 class Loads:
@@ -27,14 +29,14 @@ class Loads:
     def __init__(
         self, problem: Problem, mesh: CurvedMesh, rule: tuple[Floats, Floats], cells: Integers
     ) -> None:
-        self.problem, self.cells = problem, cells
+        self.problem, self.cells, self.alpha = problem, cells, extended_alpha(problem)
         self._nodes = mesh.cells[cells]
         self._node_count = len(mesh.nodes)
         self._table = mesh.element.table(rule[0])
         points, weights = mesh.measure(rule, cells)
         self._weights = weights.ravel() * mesh.frame.scale**2 / diffusion_unit(problem)
         self.points = into_domain(problem, mesh.frame.to_space(points).reshape(-1, problem.dimension))
-        self._alpha = Field(horner_form(with_clamped_roots(problem.alpha)), self.points)
+        self._alpha = Field(horner_form(self.alpha), self.points)
         self._kinked = has_kinks(problem.alpha, "u")
         self._f0 = FamilyField(problem.f0, problem.parameter_names, self.points)
         size = self._nodes.size
@@ -73,6 +75,24 @@ class Loads:
         chord = (self._alpha(u=here + width) - self._alpha(u=here - width)) / (2 * width)
         return np.where(np.isfinite(chord), np.minimum(chord, slope), slope)
 
+    def crossed(self, start: Floats, u: Floats) -> Flags:
+        """Whether a pole of alpha lies between the two somewhere. The heat flow cannot pass one."""
+        crossed = np.zeros(len(u), dtype=bool)
+        for pole in self._poles:
+            crossed |= (pole(u=self.values(start)) * pole(u=self.values(u)) < 0).any(axis=1)
+        return crossed
+
+    @cached_property
+    def _poles(self) -> list[Field]:
+        return [Field(pole, self.points) for pole in poles(self.alpha)]
+
+    def steepest(self, low: Floats, high: Floats, peaks: Floats) -> Floats:
+        """alpha's greatest slope between two functions: read at evenly spaced values, and at these peaks of it."""
+        low, high, steepest = self.values(low), self.values(high), np.array(-np.inf)
+        for level in (*np.linspace(low, high, LEVELS), *(np.clip(peak, low, high) for peak in peaks)):
+            steepest = np.fmax(steepest, self._slope(u=level))
+        return np.where(np.broadcast_to(steepest, low.shape) > -np.inf, steepest, 0)
+
     def integrated(self, values: Floats) -> Floats:
         """Of functions that are given at the quadrature points."""
         return self._integrate(len(values), lambda group: values[group])
@@ -96,7 +116,7 @@ class Loads:
 
     @cached_property
     def _slope(self) -> Field:
-        return Field(horner_form(derivative(with_clamped_roots(self.problem.alpha), "u")), self.points)
+        return Field(horner_form(derivative(self.alpha, "u")), self.points)
 
     def groups(self, count: int) -> Iterator[slice]:
         size = max(1, GROUP_VALUES // max(len(self.points), 1))

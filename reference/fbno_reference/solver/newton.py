@@ -36,6 +36,8 @@ class Newton:
 
     linearised: Linearised
     linear_part: Floats
+    start: Floats
+    """Where the heat flow starts, which says on which side of alpha's poles u must stay."""
     forcing: Floats | float = 0.0
     """A further load."""
     steps: int = 0
@@ -44,6 +46,8 @@ class Newton:
     def residual(self, u: Floats) -> Floats:
         """The load of div(gamma grad u) + alpha - f0, which is the heat flow's velocity and the energy's descent."""
         system = self.linearised.system
+        if system.crossed(self.start, u)[0]:
+            return np.full_like(u, np.nan)
         return system.reaction(u) + self.forcing - system.linear.times(u - self.linear_part)
 
     def solve(
@@ -73,7 +77,7 @@ class Newton:
                 break
             step, residual, last = *found, relative
             u = u + step
-        return Root(u, 10 * relative) if relative <= ROUGH else None
+        return Root(u, 10 * relative) if relative <= ROUGH * system.varying_share(u)[0] else None
 
     def _descend(self, u: Floats, direction: Floats, residual: Floats) -> tuple[Floats, Floats] | None:
         """A step to near the least energy along the direction, by doubling and bisection, and the residual there."""
@@ -104,7 +108,7 @@ def continuation(newton: Newton) -> tuple[float, Floats]:
     at_zero, velocity = newton.linearised.system.reaction(u), newton.linear_part
     for _ in range(MAX_STRIDES):
         target = min(t + stride, 1.0)
-        scaled = Newton(newton.linearised, target * newton.linear_part, (target - 1) * at_zero)
+        scaled = Newton(newton.linearised, target * newton.linear_part, u, (target - 1) * at_zero)
         start = u + (target - t) * velocity
         found = scaled.solve(start, WAYPOINT_TOLERANCE, most=WAYPOINT_STEPS)
         newton.steps += scaled.steps

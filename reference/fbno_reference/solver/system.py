@@ -5,23 +5,26 @@ from functools import cached_property
 import numpy as np
 from mpi4py import MPI
 
-from fbno_problem import OFFSET_RATIO, Problem, SolveError, coordinates
+from fbno_problem import OFFSET_RATIO, Problem, SolveError, coordinates, derivative, polynomial_in
 from fbno_problem.definedness import is_root
-from fbno_problem.intervals import Interval
+from fbno_problem.intervals import Interval, enclose
 from fbno_problem.ranks import on_every_rank
 
-from ..arrays import Floats
+from ..arrays import Flags, Floats
 from ..mesh.curved import CurvedMesh
 from ..mesh.curving import quality
 from ..mesh.element import quadrature_rule
 from ..parallel import summed
 from .expressions import FamilyField, Field
+from .extension import extended_alpha
 from .forms import make_space, stiffness
 from .linear import LinearSolver, Method
 from .loads import Loads, diffusion_unit, into_domain
 
 # How far below zero, relative to its largest value, a root's argument may round.
 ROUNDING = 1e-10
+# Peaks of alpha's slope in u are sought on this many pieces, and each is closed in on so often.
+PIECES, MOST_PEAKS, ZOOMS = 256, 6, 2
 
 
 class System:
@@ -31,7 +34,9 @@ class System:
         if inverted := int((~(quality(mesh) > 0)).sum()):
             raise SolveError(f"{inverted} of {len(mesh.cells)} cells of degree {mesh.degree} are inverted")
         self.problem, self.mesh, self.comm = problem, mesh, comm
-        self.box = dict(
+        self._slope = derivative(extended_alpha(problem), "u")
+        self._polynomial = polynomial_in(problem.alpha, "u") is not None
+        self._box = dict(
             zip(coordinates(problem.dimension), map(Interval, *problem.domain.bounds), strict=True)
         )
         space = make_space(mesh, comm)
@@ -81,6 +86,36 @@ class System:
     def greatest(self, values: Floats) -> float:
         """Of such a function."""
         return float(np.max(self.comm.allgather(values.max(initial=-np.inf))))
+
+    def crossed(self, start: Floats, u: Floats) -> Flags:
+        """Whether a pole of alpha lies between the two."""
+        return np.asarray(np.any(self.comm.allgather(self.loads.crossed(start, u)), axis=0))
+
+    def slope_bounds(self, low: Floats, high: Floats, pieces: int) -> tuple[Floats, Floats]:
+        """The ends of so many pieces of each range of u, and an upper bound on alpha's slope on each piece."""
+        ends = np.linspace(low, high, pieces + 1)
+        slopes = enclose(self._slope, self._box | {"u": Interval(ends[:-1], ends[1:])})
+        return ends, np.broadcast_to(slopes.high, ends[1:].shape)
+
+    def slope_peaks(self, low: Floats, high: Floats) -> Floats:
+        """Where in this range of u alpha's slope has its highest peaks, however narrow, that can make u grow."""
+        if self._polynomial:
+            return np.zeros(0)
+        ends, slopes = self.slope_bounds(low.min(), high.max(), PIECES)
+        peaks = 1 + np.flatnonzero(
+            (slopes[1:-1] > np.maximum(slopes[:-2], self.decay_rate)) & (slopes[1:-1] >= slopes[2:])
+        )
+        peaks = peaks[np.argsort(-slopes[peaks], kind="stable")[:MOST_PEAKS]]
+        left, right, each = ends[peaks - 1], ends[peaks + 2], np.arange(len(peaks))
+        for _ in range(ZOOMS * bool(len(peaks))):
+            ends, slopes = self.slope_bounds(left, right, PIECES)
+            left, right = ends[slopes.argmax(axis=0), each], ends[slopes.argmax(axis=0) + 1, each]
+        # At a kink the steeper side may be either.
+        return np.concatenate([left, right])
+
+    def steepest(self, low: Floats, high: Floats) -> Floats:
+        """At the quadrature points, alpha's greatest slope between two functions."""
+        return self.loads.steepest(low, high, self.slope_peaks(low, high))
 
     def clamped(self, u: Floats) -> Floats:
         """How far below zero the argument of a root in alpha goes, over its largest size.
