@@ -12,6 +12,10 @@ from known import CASES
 
 DISC = CASES / "gelfand-disc.toml"
 SOLVE = ["solve", DISC, "--eps", "1e-2"]
+# A plain load fails on one rank alone, which then ends the job without waiting.
+FAILS_ALONE = (
+    "import fbno.ending; fbno.ending.PATIENCE_SECONDS = 0; fbno.commands.options.read_problem = fbno.load"
+)
 
 
 def fbno(prelude=""):
@@ -38,7 +42,7 @@ def test_a_file_that_the_second_rank_cannot_read_ends_the_job(arguments, second,
         (tmp_path / name).mkdir()
         for file, text in files.items():
             (tmp_path / name / file).write_text(text)
-        hasty = "import fbno.ending; fbno.ending.PATIENCE_SECONDS = 0" * (arguments[0] == "verify")
+        hasty = FAILS_ALONE if arguments[0] == "verify" else ""
         ranks += [":", "-n", "1", "-wdir", tmp_path / name, *fbno(hasty), *arguments]
     job = run("mpiexec", *ranks[1:])
     assert (job.returncode, job.stderr.count(cause), "Traceback" in job.stderr) == (2, 1, False)
