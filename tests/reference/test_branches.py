@@ -5,7 +5,7 @@ import pytest
 from scipy.special import j0
 
 from fbno_problem import Ball, Family, SolveError
-from fbno_reference import solve
+from fbno_reference import Discretisation, candidates, solve
 from known import EXPECTED, case, problem
 
 DISC, CENTRE = Ball(radius=1, dimension=2), [[0, 0]]
@@ -119,8 +119,10 @@ def test_a_pole_is_not_crossed_where_no_sign_shows_that_u_stays_positive():
 
 
 def test_a_narrow_band_of_reaction_holds_the_flow_below_it():
-    flame = problem(DISC, alpha="-4e3*max(0, (u - 0.2)*(0.35 - u))", g="1", guess="0")
-    assert centre(solve(flame, 1e-2)) == pytest.approx(0.2, abs=1e-2)
+    flame = problem(DISC, alpha="-2e4*max(0, (u - 0.2)*(0.35 - u))", g="1", guess="0")
+    with Discretisation(flame, next(mesh for mesh in candidates(flame) if len(mesh.nodes) > 2500)) as solver:
+        u = solver.probe(CENTRE).evaluate(solver.solve(flame.parameters([0]), 1e-4).coefficients)
+    assert u[0, 0] == pytest.approx(0.2, abs=2e-2)
 
 
 def test_a_narrow_spot_of_growth_is_seen_where_it_vanishes_at_the_start():

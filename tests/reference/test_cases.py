@@ -13,7 +13,10 @@ CASES = Path(__file__).parents[1] / "cases"
 KNOWN = json.loads((CASES / "expected.json").read_text())
 EPS = dict.fromkeys(["kelvin-offcentre-bump", "capsule-cubic", "shell-inverse-square"], 1e-3)
 EPS |= dict.fromkeys(["exit-time-ellipsoid", "lane-emden-2", "lane-emden-5-anisotropic-ellipsoid"], 1e-5)
-EPS |= {name: 1e-6 for name in KNOWN if name.startswith("branch")} | {"dead-core": 1e-3}
+EPS |= {name: 1e-6 for name in KNOWN if name.startswith("branch")} | {
+    "dead-core": 1e-3,
+    "charge-on-constant-3d": 1e-3,
+}
 EPS |= dict.fromkeys(["gelfand-disc", "aubin-talenti-d4", "ball-4d-axial", "kremsner-poisson-d5"], 1e-7)
 
 

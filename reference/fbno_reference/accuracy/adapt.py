@@ -94,7 +94,7 @@ class _Refinement:
             stalled = shortfall.excess > least / 2
             if shortfall.excess <= least:
                 least, best = shortfall.excess, choice
-            # The further digits for a u with an offset are taken only as far as they come.
+            # The margin, and the further digits for a u with an offset, are taken only as far as they come.
             meets_eps = self.meets_eps(best.assessment)
             if (meets_eps and stalled) or (limit := self.refine(found, shortfall)):
                 return replace(best, limit="" if meets_eps else limit, exhausted=True)

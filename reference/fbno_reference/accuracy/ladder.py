@@ -28,7 +28,9 @@ RUNGS = 3
 # oscillate, and q / (1 - q) times where they add up; their cosine tells which. Twice that is taken,
 # within these bounds: a small q can be luck, and a large one means that convergence has not begun.
 # At a layer every other degree may gain little, and the error is then as large as the last difference.
-SAFETY, LEAST_FACTOR, GREATEST_FACTOR = 2.0, 1.3, 4.0
+SAFETY, LEAST_FACTOR, GREATEST_FACTOR = 2.0, 1.0, 4.0
+# The estimate can be a tenth short, so refinement aims at this share of eps.
+MARGIN = 0.75
 # On rough data two degrees can agree by luck, so the error is at least this share of the earlier difference.
 LUCK = 0.06
 # The iteration's share of eps.
@@ -87,8 +89,8 @@ class Assessment:
         return np.asarray((self.result.solved & (self.result.route == Route.PICARD)) | resolved)
 
     def aim(self, eps: float) -> Floats:
-        """eps, or less where u has an offset and rounding allows it."""
-        return np.maximum(eps * self.varying_share, min(eps, LAST_DIGITS))
+        """A little below eps, or far below where u has an offset and rounding allows it."""
+        return MARGIN * np.maximum(eps * self.varying_share, min(eps, LAST_DIGITS))
 
     def excess(self, eps: float) -> Floats:
         return np.maximum(self.measured / self.aim(eps), ROUNDING / eps)
@@ -163,7 +165,7 @@ class Ladder:
         if not (sure := found.branch_is_sure & (result.route > Route.PICARD)).any():
             return None
         values = Probe(Locator(mesh), mesh.frame.to_space(nodes)).evaluate(np.nan_to_num(result.last))
-        return replace(result, last=values, reached=sure * 1.0, rate=np.full(len(sure), np.nan))
+        return replace(result, last=values, reached=sure.astype(float), rate=np.full(len(sure), np.nan))
 
     def _raise(
         self, parameters: Floats, tolerance: float, known: Sequence[Result], careful: bool

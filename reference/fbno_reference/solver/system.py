@@ -91,7 +91,7 @@ class System:
         """Whether a pole of alpha lies between the two."""
         return np.asarray(np.any(self.comm.allgather(self.loads.crossed(start, u)), axis=0))
 
-    def slope_bounds(self, low: Floats, high: Floats, pieces: int) -> tuple[Floats, Floats]:
+    def slope_bounds(self, low: Floats | float, high: Floats | float, pieces: int) -> tuple[Floats, Floats]:
         """The ends of so many pieces of each range of u, and an upper bound on alpha's slope on each piece."""
         ends = np.linspace(low, high, pieces + 1)
         slopes = enclose(self._slope, self._box | {"u": Interval(ends[:-1], ends[1:])})
