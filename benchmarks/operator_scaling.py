@@ -6,7 +6,7 @@ from functools import partial
 import torch
 
 import fbno
-from fbno_operator.box import Geometry
+from fbno_operator.bases import Geometry
 from fbno_operator.green import make_volume
 from shared import seconds
 

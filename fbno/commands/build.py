@@ -25,9 +25,9 @@ def build(
     options.require_output(out, ".safetensors")
 
     import fbno_operator
-    from fbno_operator.storage import OPERATOR
+    from fbno_operator.storage import OPERATOR_FILE
 
-    OPERATOR.require_replaceable(out)
+    OPERATOR_FILE.require_replaceable(out)
     operator = fbno_operator.build(
         problem, eps, kind.value, order=order, lifting=lifting, progress=options.progress()
     )

@@ -1,24 +1,14 @@
-"""The neural operator of Definition 3, constructed as in section 4.5.3: no training and no mesh."""
+"""The neural operator of Definition 3, constructed as in section 4.5.3: no training and no mesh.
 
-from .builder import BUILDS, build, sample_members, solve
-from .network import CNO
-from .neural_operator import NeuralOperator
-from .requ import PolynomialNetwork
-from .solutions import Solutions
-from .specialised import Specialised, specialise
-from .storage import load_operator, save_operator
+Each folder uses only those before it: bases, green, network, evaluate, construct, fbsde.
+"""
 
-__all__ = [
-    "BUILDS",
-    "CNO",
-    "NeuralOperator",
-    "PolynomialNetwork",
-    "Solutions",
-    "Specialised",
-    "build",
-    "load_operator",
-    "sample_members",
-    "save_operator",
-    "solve",
-    "specialise",
-]
+from .construct import BUILDS as BUILDS, build as build, sample_members as sample_members, solve as solve
+from .evaluate import (
+    NeuralOperator as NeuralOperator,
+    OperatorSolutions as OperatorSolutions,
+    ReducedBasis as ReducedBasis,
+    specialise as specialise,
+)
+from .network import CNO as CNO, PolynomialNetwork as PolynomialNetwork
+from .storage import load_operator as load_operator, save_operator as save_operator

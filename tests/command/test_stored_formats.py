@@ -20,7 +20,7 @@ TRAINING = {"start": "random", "depth": 3, "width": 6, "rank": 4, "members": 8, 
 DATA = {"f0": "-0.75*cos(1.5*x)", "g": "0.1*x*y"}
 
 
-@pytest.mark.parametrize("name", ["adapted-1", "paper-1"])
+@pytest.mark.parametrize("name", ["adapted-1", "paper-1", "adapted-2", "paper-2"])
 def test_a_stored_operator_still_solves(name):
     operator = fbno.load_operator(STORED / f"{name}.safetensors")
     assert operator(0, 0, POINTS)[0].numpy() == pytest.approx(EXACT, abs=operator.eps)
@@ -37,6 +37,11 @@ def test_a_stored_checkpoint_answers_as_it_did_and_near_the_solution():
     assert u == pytest.approx([0.1669471115027425, 0.13273131261733445, -0.01984366151321145], rel=1e-9)
     problem = fbno.load(STORED / "training-1.toml").replace(family=None, **DATA)
     assert u == pytest.approx(fbno.solve(problem, "operator", 1e-3).evaluate(POINTS)[0], abs=5e-3)
+
+
+def test_a_checkpoint_of_version_2_answers_as_it_did():
+    u = fbno.load_trained(STORED / "training-2.safetensors")(*DATA.values(), POINTS)[0].numpy()
+    assert u == pytest.approx([0.1669471115027425, 0.13273131261733445, -0.01984366151321145], rel=1e-9)
 
 
 def test_a_stored_checkpoint_resumes(tmp_path):

@@ -10,7 +10,7 @@ from scipy.linalg import sqrtm
 
 import fbno_operator
 import fbno_reference
-from fbno_operator.fbsde import FBNO, NeuralSDE, jets
+from fbno_operator.fbsde import FBNO, NeuralSDE, along_paths
 from fbno_problem import Ball, Ellipsoid, Equation, Family, InputError, Problem, Shell, SolveError
 from fbno_verification.fbsde import InfiniteVarianceError, PathErrors, branching_estimate, residual_study
 
@@ -50,16 +50,16 @@ def family(model):
 @pytest.mark.parametrize("count", [3, 200], ids=["direct", "cells"])
 def test_y_and_z_are_the_closed_forms_along_shared_paths(model, family, count):
     paths = model.simulator.paths(START, count)
-    assert (len(paths.X) >= jets.MANY_POINTS) == (count == 200)
+    assert (len(paths.X) >= along_paths.MANY_POINTS) == (count == 200)
     y, z = model.along(family, paths)
     np.testing.assert_allclose(y, Exact().evaluate(paths.X), atol=3e-6)
     np.testing.assert_allclose(z, Exact().evaluate(paths.X, 1) @ sqrtm(2 * GAMMA), atol=1e-4)
 
 
 def test_cells_are_used_only_if_they_agree_with_the_operator(family, monkeypatch):
-    assert jets.Jets(family).cells is not None
-    monkeypatch.setattr(jets, "_LADDER", ((2, 2),))
-    assert jets.Jets(family).cells is None
+    assert along_paths.PathEvaluator(family).cells is not None
+    monkeypatch.setattr(along_paths, "_CELL_SIZES", ((2, 2),))
+    assert along_paths.PathEvaluator(family).cells is None
 
 
 def test_cells_agree_with_the_operator_in_a_small_distant_ball():
@@ -67,7 +67,7 @@ def test_cells_agree_with_the_operator_in_a_small_distant_ball():
     gamma = [[1, 0.3, 0.1], [0.3, 0.8, -0.2], [0.1, -0.2, 0.6]]
     problem = Problem(domain=domain, equation=Equation(gamma=gamma, f0="1e6*cos(2000*y)", g="500*(x - 3)"))
     solution = fbno_operator.build(problem).solve_members(problem, [0])
-    fast, points = jets.Jets(solution), domain.interior(jets.MANY_POINTS, seed=5)
+    fast, points = along_paths.PathEvaluator(solution), domain.interior(along_paths.MANY_POINTS, seed=5)
     assert fast.cells is not None
     for order, found in enumerate(fast(points, torch.eye(3).double())):
         expected = solution(points, order)
@@ -78,8 +78,8 @@ def test_cells_give_the_closed_form_around_a_hole_that_holds_poles():
     problem = Problem(
         domain=Shell(inner_radius=0.2, outer_radius=1, dimension=2), equation=Equation(g="log(x^2 + y^2)")
     )
-    fast = jets.Jets(fbno_operator.build(problem, 1e-6).solve_members(problem, [0]))
-    points = problem.domain.interior(jets.MANY_POINTS, seed=5)
+    fast = along_paths.PathEvaluator(fbno_operator.build(problem, 1e-6).solve_members(problem, [0]))
+    points = problem.domain.interior(along_paths.MANY_POINTS, seed=5)
     assert fast.cells is not None
     squares = (points**2).sum(axis=1, keepdims=True)
     u, gradient = fast(points, torch.eye(2).double())

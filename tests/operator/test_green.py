@@ -8,9 +8,10 @@ import pytest
 import torch
 from scipy import integrate
 
-from fbno_operator.box import Geometry
-from fbno_operator.green import Field, Green, make_volume
-from fbno_operator.harmonic import Placement, Spacing
+from fbno_operator.bases.box import Geometry
+from fbno_operator.green.fourier_potential import make_volume
+from fbno_operator.green.fundamental_solutions import Placement, Spacing
+from fbno_operator.green.psi import AdaptedGreen
 from fbno_problem import Ball, Ellipsoid, Torus
 from known import FULL_GAMMA, relative
 
@@ -19,7 +20,7 @@ def green_on(domain, diffusivity, resolution, degree=None, poles=300):
     geometry = Geometry(domain, np.array(diffusivity, dtype=float))
     harmonics = Placement(geometry, Spacing.even(geometry, poles)).harmonics(1e-10)
     volume = make_volume(geometry, resolution, degree, 1e-11)
-    return geometry, Green(volume=volume, harmonics=harmonics, modes=None, wavelets=None)
+    return geometry, AdaptedGreen(volume=volume, harmonics=harmonics)
 
 
 def sampled(geometry, points, function):
@@ -41,7 +42,7 @@ def test_the_convolution_of_a_bump_is_its_closed_form(d, resolution, bound):
     geometry, green = green_on(Ball(radius=1, dimension=d), np.eye(d), resolution, poles=20)
     source = sampled(geometry, green.grid.nodes, lambda x: (1 - (x**2).sum(axis=1)) ** 6)
     points = np.vstack([geometry.domain.interior(200), geometry.domain.boundary(50).points])
-    found = green.at(green.convolve(source), geometry.box(torch.from_numpy(points)))[0]
+    found = green.volume(source).at(geometry.box(torch.from_numpy(points)))[0]
     exact = bump_potential(np.linalg.norm(points, axis=1), 6, d)
     offset = (
         (found.numpy() - exact).mean() if d == 2 else 0
@@ -54,7 +55,7 @@ def test_the_convolution_is_with_the_corrected_eq_5_and_not_the_printed_one():
     diffusivity = np.array(FULL_GAMMA)
     geometry, green = green_on(Ball(radius=1), diffusivity, 20, poles=20)
     source = sampled(geometry, green.grid.nodes, lambda x: (1 - (x**2).sum(axis=1)) ** 6)
-    found = green.at(green.convolve(source), geometry.box(torch.zeros(1, 3, dtype=torch.float64))).item()
+    found = green.volume(source).at(geometry.box(torch.zeros(1, 3, dtype=torch.float64))).item()
     directions, weights = integrate.lebedev_rule(41)
     constant = gamma(5 / 2) / (3 * pi**1.5) / 14  # C_3, times the integral of r (1 - r^2)^6
 
@@ -87,7 +88,7 @@ def test_psi_has_the_eigenvalues_of_the_ball(d, degree):
     source = sampled(geometry, green.grid.nodes, lambda x: harmonic(x) * (1 - (x**2).sum(axis=1)) ** 6)
     share = (2 * degree + d) * integrate.quad(lambda r: r ** (2 * degree + d - 1) * (1 - r**2) ** 6, 0, 1)[0]
     points = geometry.domain.interior(200)
-    found = green.at(Field(harmonic=green.psi(source)), geometry.box(torch.from_numpy(points)))[0]
+    found = green.psi(source).at(geometry.box(torch.from_numpy(points)))[0]
     eigenvalue = -1 / ((2 * degree + d - 2) * (2 * degree + d))
     assert relative(found, eigenvalue * share * harmonic(points)) < 2e-4
 
@@ -112,10 +113,10 @@ def test_a_flat_source_added_to_a_constant_does_as_well_as_alone():
     r, t = np.linalg.norm(points, axis=1), geometry.box(torch.from_numpy(points))
     flat = sampled(geometry, green.grid.nodes, lambda x: 10 * (1 - (x**2).sum(axis=1)) ** 6)
     exact_flat = 10 * (bump_potential(r, 6, 3) - bump_potential(1, 6, 3))
-    alone = relative(green.at(green.field(flat), t)[0], exact_flat)
+    alone = relative(green.solve(flat).at(t)[0], exact_flat)
     assert alone < 3e-6
-    assert relative(green.at(green.field(torch.ones_like(flat)), t)[0], (1 - r**2) / 6) < 1e-9
-    assert relative(green.at(green.field(flat + 1), t)[0], exact_flat + (1 - r**2) / 6) < alone
+    assert relative(green.solve(torch.ones_like(flat)).at(t)[0], (1 - r**2) / 6) < 1e-9
+    assert relative(green.solve(flat + 1).at(t)[0], exact_flat + (1 - r**2) / 6) < alone
 
 
 @pytest.mark.parametrize("part", ["whole", "low rank", "no polynomial"])
@@ -128,14 +129,14 @@ def test_the_dense_matrix_is_the_same_operator(domain, part):
     d = domain.dimension
     geometry, green = green_on(domain, np.eye(d), 6, degree=None if part == "no polynomial" else 4, poles=40)
     if part == "low rank":
-        green = green.replace(modes=green.harmonics.smoothest_first()[:7])
+        green = green.truncated(7)
     sources = torch.randn(
         3, len(green.grid.nodes), dtype=torch.float64, generator=torch.Generator().manual_seed(0)
     )
-    dense, t = green.for_uses(10**6), torch.from_numpy(geometry.interior(20))
+    dense, t = green.step.for_rows(10**6), torch.from_numpy(geometry.interior(20))
     assert relative(dense(sources), green(sources).numpy()) < 1e-7
     for derivative in ((), (1,), (0, d - 1)):
-        direct = green.at(green.field(sources), t, derivative).numpy()
+        direct = green.solve(sources).at(t, derivative).numpy()
         assert relative(sources @ green.matrix(t, derivative), direct) < 1e-7
 
 
@@ -150,5 +151,5 @@ def test_a_thin_grid_fits_a_higher_degree_than_it_has_planes():
 
     points = geometry.domain.interior(200)
     w_g = green.extend(sampled(geometry, green.harmonics.points, wave))
-    field = green.field(37.25 * sampled(geometry, green.grid.nodes, wave)).plus(w_g)
-    assert relative(green.at(field, geometry.box(torch.from_numpy(points)))[0], wave(points)) < 1e-4
+    field = green.solve(37.25 * sampled(geometry, green.grid.nodes, wave)) + green.harmonic(w_g)
+    assert relative(field.at(geometry.box(torch.from_numpy(points)))[0], wave(points)) < 1e-4

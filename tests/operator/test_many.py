@@ -54,7 +54,9 @@ def test_at_fixed_points_any_data_are_solved_and_checked(operator):
 @pytest.mark.parametrize("members", [1, 40])
 @pytest.mark.parametrize("size", [1e-60, 1.0])
 def test_a_source_that_no_node_sees_is_found_at_any_scale(operator, members, size):
-    nodes = operator.box.physical(torch.cat([operator.green.grid.nodes, operator.checker.volume.grid.nodes]))
+    nodes = operator.box.physical(
+        torch.cat([operator.green.grid.nodes, operator.estimator.volume.grid.nodes])
+    )
     candidates = torch.from_numpy(0.5 * DISC.interior(500))
     gaps = torch.cdist(candidates, nodes).amin(dim=1)
 

@@ -13,7 +13,7 @@ from safetensors.torch import save_file
 
 import fbno_operator
 from fbno.commands.build import build as build_command
-from fbno_operator.storage import Format
+from fbno_operator.storage import FileFormat
 from fbno_problem import Ball, Family, InputError
 from known import CASES, problem, relative
 
@@ -57,6 +57,8 @@ def test_every_form_of_input_gives_the_same(operator):
         (lambda op: op.solve_members(TASK.replace(guess="1"), [0]), "another guess"),
         (lambda op: op("a", 0, POINTS, parameters={"a": []}), "no values"),
         (lambda op: op(-1, 0, [[2, 0]]), "outside the ball"),
+        (lambda op: op(-1, 0, torch.tensor([[0.1j, 0]])), "points are complex"),
+        (lambda op: op.at(torch.tensor([[0.1j, 0]])), "points are complex"),
         (lambda op: op(-1, 0, POINTS, 3), "order = 3"),
         (lambda op: op(-1, 0, np.zeros((3, 4, 2))), r"\(1, count, d\)"),
         (lambda op: op.solve_members(TASK.replace(alpha="u^2"), [0]), "another alpha"),
@@ -149,7 +151,7 @@ def test_a_saved_operator_gives_identical_outputs_in_a_process_without_fenicsx(t
         (lambda data: data[: len(data) // 2], "damaged"),
         (lambda data: data[:-9] + bytes([data[-9] ^ 1]) + data[-8:], "checksum"),
         (lambda data: data.replace(b"0.8]]", b"0.9]]"), "checksum"),
-        (lambda data: data.replace(b'"version":"1"', b'"version":"7"'), "format version 7"),
+        (lambda data: data.replace(b'"version":"2"', b'"version":"7"'), "format version 7"),
         (lambda data: b"", "damaged"),
     ],
     ids=["truncated", "one bit", "header", "newer", "empty"],
@@ -163,7 +165,7 @@ def test_a_damaged_file_is_refused(operator, tmp_path, damage, cause):
 
 
 def test_only_a_saved_operator_is_replaced(operator, tmp_path):
-    file, other = tmp_path / "op.safetensors", Format("fbno-training", 1, "a checkpoint", "")
+    file, other = tmp_path / "op.safetensors", FileFormat("fbno-training", 1, "a checkpoint", "")
     fbno_operator.save_operator(operator, file)
     file.write_bytes(file.read_bytes()[:-100])
     with pytest.raises(InputError, match="not a checkpoint"):

@@ -9,7 +9,7 @@ from hypothesis import given, strategies as st
 
 import fbno_operator
 from fbno_operator import PolynomialNetwork
-from fbno_operator.requ import requ
+from fbno_operator.network.requ import requ
 from fbno_problem import Ball, InputError
 from fbno_problem.evaluation import evaluate
 from known import problem, relative
@@ -26,9 +26,9 @@ def picard_by_hand(operator, steps):
     v = np.zeros(len(nodes))
     for _ in range(steps):
         source = evaluate(task.alpha, nodes, {"u": v}) - evaluate(task.f0, nodes)
-        field = green.field(torch.from_numpy(source)[None]).plus(w_g)
-        v = green.on(field, green.grid)[0].numpy()
-    return green.at(field, operator.to_box(POINTS))[0].numpy()
+        field = green.solve(torch.from_numpy(source)[None]) + green.harmonic(w_g)
+        v = field.on(green.grid)[0].numpy()
+    return field.at(operator.to_box(POINTS))[0].numpy()
 
 
 @pytest.mark.parametrize("degree", [2, 3, 4, 5, 7, 8, 12])

@@ -6,7 +6,7 @@ import torch
 from scipy.special import exp1
 
 import fbno_operator
-from fbno_operator import convolution
+from fbno_operator.green.convolution import Convolution
 from fbno_problem import AccuracyError, Ball, Family, Shell, SolveError, coordinates, derivative
 from fbno_problem.evaluation import evaluate
 from fbno_verification.protocol import inputs
@@ -65,8 +65,8 @@ def test_a_saved_operator_with_a_pole_inside_loads_and_gives_no_answer(operator,
 def test_the_estimate_sees_short_waves_that_the_convolution_drops(monkeypatch):
     task, centre = case("charge-alone"), np.array([0.3, 0.2])
     with monkeypatch.context() as patch:
-        patch.setattr(convolution, "_SPARE_FACTORS", -1000)
-        patch.setattr(convolution.Convolution, "whole", lambda self, _: self)
+        patch.setattr("fbno_operator.green.convolution._SPARE_FACTORS", -1000)
+        patch.setattr(Convolution, "whole", lambda self, _: self)
         lossy = fbno_operator.build(task, 1e-3)
     lossy = lossy.to(torch.float64)  # forgets what it derived
     points = DISC.interior(10_000, seed=5)
@@ -156,6 +156,7 @@ def test_a_call_that_ends_on_another_branch_is_refused():
     solutions = built.solve(0, [-0.3, 0.01])
     assert solutions.ok.tolist() == [True, False]
     assert "heat flow" in solutions.cause
+    assert solutions.declined.tolist() == [False, True]
 
 
 def test_an_unstable_start_that_is_exact_is_marked(operator):
@@ -191,5 +192,6 @@ def test_a_root_of_a_negative_u_is_refused_for_each_member():
     built = fbno_operator.build(problem(DISC, alpha="u^1.5", f0=-1, g="1 - x^2 - y^2"), 1e-3)
     solutions = built.solve([-1, -1, 0.1], ["1 - x^2 - y^2", -1e-6, 0])
     assert solutions.ok.tolist() == [True, False, False]
+    assert not solutions.declined.any()
     with pytest.raises(SolveError, match="root of a negative number"):
         built(-1, -0.001, POINTS)

@@ -5,7 +5,7 @@ import pytest
 import torch
 from scipy.interpolate import BSpline
 
-from fbno_operator.wavelets import best_terms, level, make_frame
+from fbno_operator.bases.wavelets import greedy_least_squares, level, make_frame
 
 T = np.linspace(-1, 1, 4097)
 
@@ -53,10 +53,10 @@ def test_a_lifted_function_is_a_product_of_k_frame_functions():
     assert np.abs(lifted[:, None] - unlifted).max(axis=2).min(axis=1).max() > 0.1
 
 
-def test_best_terms_adds_the_function_that_helps_most():
+def test_greedy_least_squares_adds_the_function_that_helps_most():
     random = np.random.default_rng(0)
     functions, targets = random.normal(size=(60, 20)), random.normal(size=(60, 3))
-    chosen = best_terms(
+    chosen = greedy_least_squares(
         torch.from_numpy(functions.T @ functions), torch.from_numpy(functions.T @ targets), 8
     ).tolist()
     for n in range(1, 8):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from fbno_problem import Ball, Family
-from fbno_verification.batch import FamilyFile, ground_truth, run_batch, stored_solutions
+from fbno_verification.batch import FamilyFile, Status, ground_truth, run_batch, stored_solutions
 from known import problem
 
 DISC, CENTRE = Ball(radius=1, dimension=2), [[0, 0]]
@@ -53,3 +53,12 @@ def test_members_whose_charges_lie_apart_get_meshes_of_their_own(tmp_path, monke
     assert FamilyFile(tmp_path / "moving.h5").stage_count() > 3
     expected = 1 - np.log(moving.parameters(range(12))[:, 0]) / (2 * np.pi)
     assert centres(tmp_path / "moving.h5", 12) == pytest.approx(expected, abs=2e-3)
+
+
+def test_a_member_that_the_operator_refuses_for_its_branch_is_not_said_to_have_no_solution(tmp_path):
+    task = problem(
+        DISC, Family(size=6, parameters={"a": (-1, 1)}), gamma=0.1, alpha="u - u^3", g="0.05", guess="2*a"
+    )
+    run_batch(task, tmp_path / "guessed.h5", "operator", eps=1e-2, points=4)
+    with h5py.File(tmp_path / "guessed.h5") as file:
+        assert set(file["status"][:]) == {Status.SOLVED, Status.INACCURATE}

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 import fbno
-from fbno_operator.inputs import Inputs
+from fbno_operator.evaluate.inputs import Inputs
 
 
 def test_it_contracts_moderately_and_needs_psi_f0_g_and_alpha():
@@ -18,9 +18,7 @@ def test_it_contracts_moderately_and_needs_psi_f0_g_and_alpha():
     assert 0.2 <= np.median(solutions.contraction) <= solutions.contraction.max() <= 0.4
 
     green = operator.green
-    no_psi = green.replace(
-        volume=green.volume.replace(split=None), modes=green.harmonics.smoothest_first()[:0]
-    )
+    no_psi = green.replace(volume=green.volume.convolution_only()).truncated(0)
     u, given = solutions(points), given | {"check": False}
     for dropped in (
         operator.replace(green=no_psi)(study.f0, study.g, points, **given),

@@ -10,7 +10,10 @@ import numpy as np
 import pytest
 
 import fbno
-from fbno_operator import box, construction, green, neural_operator
+from fbno_operator.bases.box import Geometry
+from fbno_operator.evaluate.inputs import Inputs
+from fbno_operator.green.psi import AdaptedGreen
+from fbno_operator.network.construction import picard_layers
 from fbno_problem import Ball, Family, Problem, SobolevBall
 from fbno_reference.mesh import curving
 from fbno_verification import all_studies
@@ -199,16 +202,16 @@ def test_every_file_of_a_report_is_checked_beforehand_and_may_be_replaced(study,
 
 def printed_eq_5(patch):
     """gamma^(1/2) where gamma^(-1/2) belongs."""
-    original = box.Geometry.__init__
+    original = Geometry.__init__
     patch.setattr(
-        box.Geometry, "__init__", lambda self, domain, gamma: original(self, domain, np.linalg.inv(gamma))
+        Geometry, "__init__", lambda self, domain, gamma: original(self, domain, np.linalg.inv(gamma))
     )
 
 
 def flipped_f0(patch):
-    original = neural_operator.Inputs.sample
+    original = Inputs.sample
     patch.setattr(
-        neural_operator.Inputs,
+        Inputs,
         "sample",
         lambda self, name, *rest: original(self, name, *rest) * (-1 if name == "f0" else 1),
     )
@@ -216,15 +219,14 @@ def flipped_f0(patch):
 
 def one_layer_too_few(patch):
     patch.setattr(
-        neural_operator,
-        "picard_layers",
-        lambda reaction, steps, damping: construction.picard_layers(reaction, max(steps - 1, 1), damping),
+        "fbno_operator.evaluate.constructed.picard_layers",
+        lambda reaction, steps, damping: picard_layers(reaction, max(steps - 1, 1), damping),
     )
 
 
 def dropped_psi(patch):
-    original = green.Green._cancel
-    patch.setattr(green.Green, "_cancel", lambda self, particular: 0 * original(self, particular))
+    original = AdaptedGreen._traces
+    patch.setattr(AdaptedGreen, "_traces", lambda self, potential: [0 * original(self, potential)[0]])
 
 
 def flat_boundary_cells(patch):

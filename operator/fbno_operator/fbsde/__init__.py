@@ -1,6 +1,7 @@
 """Forward paths up to their exit time, and the backward processes (Y, Z) along them."""
 
 from .accuracy import solve_with_gradient
+from .along_paths import PathEvaluator
 from .fbno import FBNO, Backward
 from .lemma2 import forward_process
 from .records import Exits, Paths, standard_error
@@ -12,6 +13,7 @@ __all__ = [
     "Backward",
     "Exits",
     "NeuralSDE",
+    "PathEvaluator",
     "Paths",
     "Simulator",
     "forward_process",

@@ -8,8 +8,8 @@ import numpy as np
 from fbno_problem import AccuracyError, Array, Problem, Progress, require_eps
 from fbno_problem.sampling import norm
 
-from ..builder import build
-from ..solutions import Solutions
+from ..construct import build
+from ..evaluate import OperatorSolutions
 
 _SAMPLES = 512
 _REFINEMENT = 10  # each operator is built this much more accurate than the last one turned out
@@ -24,7 +24,7 @@ _FLAT = 1e-3  # a gradient under this share of u / size counts as that large, so
 
 
 class Accurate(NamedTuple):
-    solutions: Solutions
+    solutions: OperatorSolutions
     gradient_error: float
     """Estimated, in L2 and at the start, relative to the gradient's root mean square. It may exceed eps."""
 
@@ -41,7 +41,7 @@ def solve_with_gradient(
     require_eps(eps)
     points = np.vstack([start, problem.domain.interior(_SAMPLES)])
 
-    def solve(tolerance: float) -> tuple[Solutions, float, Array]:
+    def solve(tolerance: float) -> tuple[OperatorSolutions, float, Array]:
         operator = build(problem, tolerance, members=[member], progress=progress)
         solutions = operator.solve_members(problem, [member])
         return solutions, float(solutions.error_estimate[0]), solutions.evaluate(points, 1)[0]

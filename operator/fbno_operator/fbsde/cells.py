@@ -13,8 +13,7 @@ from torch import Tensor
 
 from fbno_problem import Array
 
-from ..green import Field, Green
-from ..tensor_basis import BLOCK, TensorBasis, along_last_axes, interpolate
+from ..bases import BLOCK, Combination, TensorBasis, along_last_axes, interpolate
 from .polynomials import derivative_matrices, fitting_nodes, tabulate, total_degree
 
 _MOST_PRODUCTS = 5 * 10**6  # of one member, before they are cut to the total degree
@@ -32,19 +31,21 @@ def affordable(dimension: int, members: int, pieces: int, degree: int) -> bool:
 class Cells:
     """Chebyshev polynomials of one total degree, on `pieces` cells along each axis of [-1, 1]^d."""
 
-    def __init__(self, green: Green, field: Field, pieces: int, degree: int) -> None:
-        like = green.grid.nodes
-        d, self.pieces, self.degree = like.shape[1], pieces, degree
-        self._green, self._harmonic = green, Field(harmonic=field.harmonic)
+    def __init__(self, functions: Combination, d: int, pieces: int, degree: int) -> None:
+        self.pieces, self.degree = pieces, degree
+        separable = {basis: part for basis, part in functions.terms.items() if isinstance(basis, TensorBasis)}
+        self._harmonic = Combination({b: part for b, part in functions.terms.items() if b not in separable})
         self._powers = total_degree(d, degree)
         self._corners = np.indices((pieces,) * d).reshape(d, -1)
         products = (degree + 1) * self._corners[..., None] + self._powers.T[:, None]
-        kept = torch.from_numpy(np.ravel_multi_index(tuple(products), (pieces * (degree + 1),) * d))
-        parts = [self._expand(basis, part, kept) for basis, part in green.tensor_parts(field)]
-        self._coefficients = sum(parts[1:], parts[0])
+        positions = torch.from_numpy(np.ravel_multi_index(tuple(products), (pieces * (degree + 1),) * d))
+        like = next(iter(functions.terms.values()))
+        self._coefficients = like.new_zeros(*positions.shape, len(like))
+        for basis, part in separable.items():
+            self._coefficients += self._expand(basis, part, positions)
         self._whole = torch.zeros(pieces**d, dtype=torch.bool, device=like.device)
 
-    def _expand(self, basis: TensorBasis, coefficients: Tensor, kept: Tensor) -> Tensor:
+    def _expand(self, basis: TensorBasis, coefficients: Tensor, positions: Tensor) -> Tensor:
         """Shape (cells, terms, members)."""
 
         def local_series(axis: int) -> Tensor:
@@ -55,18 +56,19 @@ class Cells:
 
         matrices = [local_series(axis) for axis in range(len(basis.shape))]
         blocks = basis.filled(coefficients).split(max(BLOCK // len(matrices[0]) ** len(matrices), 1))
-        return torch.cat([along_last_axes(block, matrices)[kept] for block in blocks], dim=2)
+        return torch.cat([along_last_axes(block, matrices)[positions] for block in blocks], dim=2)
 
     def absorb_harmonic(self, tolerances: Tensor) -> None:
         """Add the harmonic part to each cell where its fit is within every member's tolerance."""
         cells, terms, members = self._coefficients.shape
-        if cells * terms * self._green.harmonics.poles.size > _MOST_POLE_TERMS:
+        poles = sum(part.shape[1] for part in self._harmonic.terms.values())
+        if cells * terms * poles > _MOST_POLE_TERMS:
             return
         nodes, fit, misfit = map(tolerances.new_tensor, fitting_nodes(len(self._corners), self.degree))
         middles = tolerances.new_tensor(2 * self._corners.T + 1) / self.pieces - 1
         for block in torch.arange(cells).split(max(_POINTS_AT_ONCE // len(nodes), 1)):
             points = (middles[block, None] + nodes / self.pieces).flatten(0, 1)
-            values = self._green.at(self._harmonic, points).view(members, len(block), -1)
+            values = self._harmonic.at(points).view(members, len(block), -1)
             good = ((values @ misfit.T).abs().amax(dim=2) <= tolerances[:, None]).all(dim=0)
             self._coefficients[block[good]] += (values[:, good] @ fit.T).permute(1, 2, 0)
             self._whole[block] = good
@@ -76,7 +78,7 @@ class Cells:
         self._coefficients = self._coefficients.float()
 
     def __call__(self, t: Tensor, mix: Tensor) -> Tensor:
-        """`mix` times (value, gradient in t) at points of the box, shape (points, 1 + d, members)."""
+        """`mix` times (value, gradient in box coordinates) at points of the box, shape (points, 1 + d, members)."""
         d, (_, terms, members) = t.shape[1], self._coefficients.shape
         scaled = (t + 1) * self.pieces / 2
         corners = scaled.long().clamp(0, self.pieces - 1)
@@ -85,15 +87,15 @@ class Cells:
         slopes = torch.tensordot(mix, t.new_tensor(derivative_matrices(self._powers, self.pieces)), 1)
         slopes = slopes.transpose(0, 1).flatten(0, 1).to(self._coefficients)
         # NumPy asks for huge pages, which makes the first write to a large array several times faster.
-        jets = torch.from_numpy(np.empty((len(t), (1 + d) * members), local.dtype)).to(t.device)
+        result = torch.from_numpy(np.empty((len(t), (1 + d) * members), local.dtype)).to(t.device)
         for rows in order.split(_POINTS_AT_ONCE):
             table = torch.from_numpy(tabulate(self._powers, local[rows.cpu().numpy()])).to(slopes)
             cells, counts = (part.tolist() for part in owners[rows].unique_consecutive(return_counts=True))
             for cell, run, part in zip(cells, rows.split(counts), table.split(counts), strict=True):
-                jets.index_copy_(0, run, (part @ (slopes @ self._coefficients[cell]).view(terms, -1)).to(t))
-        jets = jets.view(len(t), 1 + d, members)
+                result.index_copy_(0, run, (part @ (slopes @ self._coefficients[cell]).view(terms, -1)).to(t))
+        result = result.view(len(t), 1 + d, members)
         axes = [(), *((axis,) for axis in range(d))]
         for rows in torch.nonzero(~self._whole[owners])[:, 0].split(_POINTS_AT_ONCE):
-            poles = torch.stack([self._green.at(self._harmonic, t[rows], axis) for axis in axes])
-            jets.index_add_(0, rows, torch.tensordot(mix, poles, 1).permute(2, 0, 1).contiguous())
-        return jets
+            poles = torch.stack([self._harmonic.at(t[rows], axis) for axis in axes])
+            result.index_add_(0, rows, torch.tensordot(mix, poles, 1).permute(2, 0, 1).contiguous())
+        return result

@@ -12,10 +12,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from ..inputs import Function, Parameters
-from ..neural_operator import NeuralOperator
-from ..solutions import Solutions
-from .jets import Jets
+from ..evaluate import Function, NeuralOperator, OperatorSolutions, Parameters
+from .along_paths import PathEvaluator
 from .records import Paths
 from .sde import NeuralSDE
 from .simulator import Simulator
@@ -55,20 +53,19 @@ class FBNO(nn.Module):
         solutions.require_accurate()
         return self.along(solutions, paths)
 
-    def along(self, solutions: Solutions, paths: Paths) -> Backward:
+    def along(self, solutions: OperatorSolutions, paths: Paths) -> Backward:
         """The same for members that the operator has already solved."""
         return next(self.stream(solutions, [paths]))
 
-    def stream(self, solutions: Solutions, batches: Iterable[Paths]) -> Iterator[Backward]:
+    def stream(self, solutions: OperatorSolutions, batches: Iterable[Paths]) -> Iterator[Backward]:
         """The same for one batch of paths after another, so that memory stays bounded."""
         self.operator.require_same_equation(solutions.operator.problem)
-        jets, like = Jets(solutions), solutions.operator.box.matrix
+        evaluate, like = PathEvaluator(solutions), solutions.operator.box.matrix
         for paths in batches:
             t, x = torch.from_numpy(paths.t), torch.from_numpy(paths.X)
             if self.sde.constant and not any(weights.requires_grad for weights in self.sde.parameters()):
-                yield Backward(*jets(paths.X, self.sde.coefficients(t[0], x[0])[1].to(like)))
+                yield Backward(*evaluate(paths.X, self.sde.coefficients(t[0], x[0])[1].to(like)))
             else:
-                y, gradient = jets(paths.X, torch.eye(self.sde.dimension).to(like))
-                yield Backward(
-                    y, torch.einsum("pij,mpj->mpi", self.sde.coefficients(t, x)[1].to(like), gradient)
-                )
+                y, gradient = evaluate(paths.X, torch.eye(self.sde.dimension).to(like))
+                diffusions = self.sde.coefficients(t, x)[1].to(like)
+                yield Backward(y, torch.einsum("pij,mpj->mpi", diffusions, gradient))

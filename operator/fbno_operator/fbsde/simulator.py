@@ -147,7 +147,7 @@ class Simulator:
                 starts[part],
                 horizons[part],
                 np.random.default_rng([seed, i]),
-                None if own is None else own[part],
+                own if own is None else own[part],
             )
             for i, part in enumerate(parts)
         ]

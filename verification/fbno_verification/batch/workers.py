@@ -161,7 +161,7 @@ class OperatorWorker:
 
     @contextmanager
     def solver(self, stage: Arrays, points: Array) -> Iterator[BlockSolver]:
-        from fbno_operator.inputs import Inputs
+        from fbno_operator.evaluate import Inputs
 
         sample = stage.get("sample", stage["members"][:0])
         at_points = self._operator(tuple(sample.tolist())).at(points, len(stage["members"]))
@@ -169,7 +169,8 @@ class OperatorWorker:
         def solve(members: Members) -> Arrays:
             u, found = at_points.solve_inputs(Inputs.of_members(self.problem, members.tolist()))
             solved, count = found.ok, len(members)
-            status = np.select([solved, found.lost], [Status.SOLVED, Status.NO_SOLUTION], Status.INACCURATE)
+            hopeless = found.lost & ~found.declined
+            status = np.select([solved, hopeless], [Status.SOLVED, Status.NO_SOLUTION], Status.INACCURATE)
             if not stage.get("last"):  # even divergence may be this operator's, and not the member's
                 status[~solved & ~np.isin(members, sample)] = Status.DEFERRED
             return {

@@ -51,7 +51,7 @@ class OperatorSetting:
 
     def solver(self, problem: Problem, points: Array) -> Solver:
         import fbno_operator
-        from fbno_operator.inputs import Inputs
+        from fbno_operator.evaluate import Inputs
 
         operator = fbno_operator.build(problem, self.eps)
         if self.specialised:

@@ -8,11 +8,8 @@ import torch
 from scipy.special import sph_harm_y
 from torch import Tensor
 
-from fbno_operator.box import Geometry
-from fbno_operator.expansion import Expansion
-from fbno_operator.green import Green, make_volume
-from fbno_operator.harmonic import Placement, Spacing
-from fbno_operator.wavelets import DEFAULT_ORDER, make_frame
+from fbno_operator.bases import DEFAULT_ORDER, Geometry, make_frame
+from fbno_operator.green import AdaptedGreen, Expansion, Green, Placement, Spacing, make_volume
 from fbno_problem import Array, Ball
 from fbno_problem.sampling import sphere
 
@@ -46,9 +43,7 @@ def boundary_layers() -> list[Series]:
     ball = Ball(radius=1)
     geometry = Geometry(ball, np.eye(3))
     harmonics = Placement(geometry, Spacing.even(geometry, _POLES)).harmonics(1e-8)
-    green = Green(
-        volume=make_volume(geometry, _RESOLUTION, None, 1e-8), harmonics=harmonics, modes=None, wavelets=None
-    )
+    green = AdaptedGreen(volume=make_volume(geometry, _RESOLUTION, None, 1e-8), harmonics=harmonics)
     degrees = np.array(_DEGREES)[:, None]
 
     def targets(t: Tensor) -> Tensor:
@@ -63,11 +58,8 @@ def boundary_layers() -> list[Series]:
     t = geometry.box(torch.from_numpy(points))
 
     def error(truncated: Green) -> float:
-        misfit = truncated.at(truncated.field(sources), t).numpy() - exact
+        misfit = truncated.solve(sources).at(t).numpy() - exact
         return float(np.sqrt((misfit**2).mean(axis=1)).max())
 
-    operators = {
-        "wavelets": lambda rank: green.replace(wavelets=expansion.kernel(rank)),
-        "eigenfunctions": lambda rank: green.replace(modes=harmonics.smoothest_first()[:rank]),
-    }
+    operators = {"wavelets": expansion.green, "eigenfunctions": green.truncated}
     return [Series(name, ranks, [error(operators[name](n)) for n in ranks]) for name, ranks in _RANKS.items()]

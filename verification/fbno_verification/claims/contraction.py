@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fbno_operator.inputs import Inputs
+from fbno_operator.evaluate import Inputs
 
 from ..measure import Claim, Plot, Series, Table, slope
 from .rule import Evidence, guide, shown
@@ -12,10 +12,12 @@ _DELTAS = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 1)  # as shares of the family's own delt
 
 def contraction(evidence: Evidence) -> Claim:
     setup = evidence.setup
-    problem, operator = setup.problem, setup.levels["adapted"][0].blueprint.converged()
+    problem, operator = setup.problem, setup.levels["adapted"][0].factory.converged()
     worst = [setup.members[int(np.argmax(setup.truth.contraction))]]
-    f0, g = operator.sample(Inputs.of_members(problem, worst), check=True)
-    factors = [float(operator.solve(f0 * delta**2, g * delta**2).contraction[0]) for delta in _DELTAS]
+    data = operator.sample(Inputs.of_members(problem, worst), check=True)
+    factors = [
+        float(operator.solve(data.f0 * delta**2, data.g * delta**2).contraction[0]) for delta in _DELTAS
+    ]
     linear = not any(factors)
     power = None if linear else slope(np.log(_DELTAS), np.log(factors))
     series = Series("measured", _DELTAS, factors)

@@ -1,4 +1,4 @@
-"""Error against rank, along a chain of nested frames."""
+"""Error against rank, along a sequence of nested frames."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 
-from fbno_operator.blueprint import Chain
+from fbno_operator.construct import RankSequence
 
 from ..measure import Sampled, Series, Slope, convergence_order
 from ..study import CONVERGED, StudyLevel
@@ -33,13 +33,15 @@ def before_saturation(label: str, errors: dict[int, float]) -> Series:
     return Series(label, kept, [errors[size] for size in kept])
 
 
-def rank_curves(level: StudyLevel, chain: Chain, norms: Sequence[str], label: str) -> dict[str, Series]:
+def rank_curves(
+    level: StudyLevel, sequence: RankSequence, norms: Sequence[str], label: str
+) -> dict[str, Series]:
     """For each norm, the held-out error at converged depth, up to where a floor would bend it."""
     quadrature, rows = level.setup.quadrature, level.setup.parts["held out"]
 
     @cache
     def output(size: int) -> tuple[float, Sampled]:
-        operator = chain.operator(size)
+        operator = sequence.operator(size)
         return operator.rank, quadrature.sample(level.unroll(operator, "held out")(level.steps))
 
     def error(size: int, norm: str) -> float:
@@ -47,9 +49,9 @@ def rank_curves(level: StudyLevel, chain: Chain, norms: Sequence[str], label: st
 
     def on_floor(size: int, norm: str = "L2") -> bool:
         grid = level.error(CONVERGED, level.steps, "held out", norm).worst
-        return error(size, norm) < max(_ABOVE_FLOOR * grid, _ABOVE_LAST * error(chain.sizes[-1], norm))
+        return error(size, norm) < max(_ABOVE_FLOOR * grid, _ABOVE_LAST * error(sequence.sizes[-1], norm))
 
-    sizes = _before(chain.sizes, on_floor)
+    sizes = _before(sequence.sizes, on_floor)
     kept = {norm: [size for size in sizes if not on_floor(size, norm)] or sizes[:1] for norm in norms}
     return {
         norm: Series(label, [output(size)[0] for size in own], [error(size, norm) for size in own])

@@ -4,13 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fbno_operator.blueprint import ranks_up_to
-from fbno_operator.box import Geometry
-from fbno_operator.convolution import fundamental_solution
-from fbno_operator.expansion import Expansion
-from fbno_operator.green import Field
-from fbno_operator.harmonic import Placement, Spacing
-from fbno_operator.wavelets import DEFAULT_ORDER, make_frame
+from fbno_operator.bases import DEFAULT_ORDER, Combination, Geometry, make_frame
+from fbno_operator.construct import ranks_up_to
+from fbno_operator.green import Expansion, Placement, Spacing, fundamental_solution
 from fbno_problem import Ball
 
 from ..measure import Claim, Plot, Series, Table, divisors, slope
@@ -57,26 +53,26 @@ def smooth_psi(evidence: Evidence) -> Claim:
 def convolution_needed(evidence: Evidence) -> Claim:
     """Each part of the Green layer is taken away in turn."""
     level = evidence.setup.levels["adapted"][-1]
-    geometry, rung = level.blueprint.geometry, level.blueprint.rung
-    green = rung.green.replace(volume=rung.green.volume.replace(split=None))
+    geometry, green = level.factory.geometry, level.factory.level.green
+    green = green.replace(volume=green.volume.convolution_only())
     points = torch.from_numpy(geometry.interior(3000, seed=5))
     centres = torch.from_numpy(geometry.interior(_BUMPS, seed=6)) * (1 - _BUMP_RADIUS)
     sources = {
-        "this family": rung.limit.source[rung.limit.converged],
+        "this family": level.factory.sources,
         "bumps": (1 - (torch.cdist(centres, green.grid.nodes) / _BUMP_RADIUS) ** 2).relu() ** 3,
     }
     curves, least, alone = [], [], {}
     for name, source in sources.items():
-        whole, psi = green.field(source), Field(harmonic=green.psi(source))
-        scales = torch.from_numpy(divisors(_norms(green.at(whole, points)).numpy()))
-        alone[name] = _worst(green.at(psi, points), scales)
+        whole, psi = green.solve(source), green.psi(source)
+        scales = torch.from_numpy(divisors(_norms(whole.at(points)).numpy()))
+        alone[name] = _worst(psi.at(points), scales)
         for label, field in (("with", psi), ("without", whole)):
             evidence.setup.progress(
                 f"expanding the Green layer in wavelets, {label} its convolution, for {name}"
             )
 
-            def target(t: Tensor, field: Field = field) -> Tensor:
-                return green.at(field, t)
+            def target(t: Tensor, field: Combination = field) -> Tensor:
+                return field.at(t)
 
             expansion = Expansion(
                 geometry, green, make_frame(geometry.dimension, SWEEP_WAVELETS, DEFAULT_ORDER, 1), target

@@ -2,7 +2,8 @@
 
 import torch
 
-from fbno_operator.wavelets import DEFAULT_ORDER
+from fbno_operator.bases import DEFAULT_ORDER
+from fbno_operator.green import PaperGreen
 
 from ..measure import Claim, Table
 from .curves import rank_curves, rank_exponent
@@ -16,10 +17,10 @@ def lifting(evidence: Evidence) -> Claim:
     level, curves, numerical = evidence.setup.levels["paper"][-1], [], []
     for k in _LIFTINGS:
         evidence.setup.progress(f"measuring error against rank, with the domain lifted to D^{k}")
-        chain = level.blueprint.wavelet_chain(SWEEP_WAVELETS, DEFAULT_ORDER, k)
-        curves.append(rank_curves(level, chain, ["L2"], f"k = {k}")["L2"])
-        green = chain.operator(chain.sizes[-1]).green
-        assert green.wavelets is not None
+        sequence = level.factory.wavelet_sequence(SWEEP_WAVELETS, DEFAULT_ORDER, k)
+        curves.append(rank_curves(level, sequence, ["L2"], f"k = {k}")["L2"])
+        green = sequence.operator(sequence.sizes[-1]).green
+        assert isinstance(green, PaperGreen)
         values = green.wavelets.frame.matrix(green.grid.nodes[: green.grid.inner])
         numerical.append(
             int(torch.linalg.matrix_rank(values @ green.wavelets.coefficients @ values.T, rtol=1e-6))

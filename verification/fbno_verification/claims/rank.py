@@ -15,7 +15,7 @@ def rank(evidence: Evidence) -> Claim:
         finest["adapted"] = evidence.finest("adapted", evidence.setup.levels["adapted"][:2])
     norms = evidence.norms if evidence.thorough else ["L2"]
     curves = {
-        build: rank_curves(choice.level, choice.level.chains[choice.network.chain or 0](), norms, build)
+        build: rank_curves(choice.level, choice.level.sequences[choice.network.sequence or 0](), norms, build)
         for build, choice in finest.items()
     }
     exponents = {

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from fbno_operator import Solutions
-from fbno_operator.blueprint import Blueprint
-from fbno_operator.wavelets import DEFAULT_ORDER
+from fbno_operator import OperatorSolutions
+from fbno_operator.bases import DEFAULT_ORDER
+from fbno_operator.construct import OperatorFactory
 from fbno_problem import Ball, Capsule, Equation, Family, Problem, SobolevBall, Superellipsoid
 
 from ..measure import Cell, ErrorQuadrature, Plot, Series, Table
@@ -32,7 +32,7 @@ def wavelet_curve(setup: StudySetup, label: str, order: int = DEFAULT_ORDER) -> 
     """The paper build's L2 error against its rank, on the finest grid."""
     setup.progress(f"measuring the wavelets' error against their rank, for {label}")
     level = setup.levels["paper"][-1]
-    return rank_curves(level, level.blueprint.wavelet_chain(SWEEP_WAVELETS, order, 1), ["L2"], label)["L2"]
+    return rank_curves(level, level.factory.wavelet_sequence(SWEEP_WAVELETS, order, 1), ["L2"], label)["L2"]
 
 
 def by_order(evidence: Evidence) -> tuple[Table, Plot]:
@@ -63,16 +63,15 @@ def by_domain(evidence: Evidence) -> tuple[Table, Plot]:
         reference_eps, eps = (1e-5, 3e-5) if domain.regularity == "C1" else (1e-8, 1e-8)
         truth = solve_alone(problem, [0], reference_eps)
         quadrature = ErrorQuadrature(domain, truth.quadrature(QUADRATURE_POINTS), truth)
-        operator = Blueprint(problem, [0], eps, True, lambda _: None, 30_000).converged()
+        operator = OperatorFactory(problem, [0], eps, True, lambda _: None, 30_000).converged()
         output, harmonics = operator.solve_members(problem, [0], check=False), operator.green.harmonics
-        whole = output.field.harmonic
-        assert whole is not None
+        whole = output.functions.terms[harmonics.poles]
         coefficients = whole @ harmonics.triangle.T
         ranks, errors = top_sizes(range(1, harmonics.poles.size + 1)), []
         for rank in ranks:
             modes = harmonics.smoothest_first()[:rank]
             change = harmonics.strengths(coefficients @ modes.T @ modes) - whole
-            cut = Solutions(operator, output.source, output.w_g + change)
+            cut = OperatorSolutions(operator, output.source, output.w_g + change)
             errors.append(quadrature.error(quadrature.sample(cut), "L2").worst)
         curves.append(Series(label, ranks, errors))
     return summarise("The domain's smoothness", "domain", curves)

@@ -5,8 +5,7 @@ import torch
 from scipy.linalg import sqrtm
 
 import fbno_operator
-from fbno_operator.fbsde import Paths, Simulator
-from fbno_operator.fbsde.jets import Jets
+from fbno_operator.fbsde import PathEvaluator, Paths, Simulator
 from fbno_problem import Array, Expression, InputError, Problem, Solutions
 from fbno_problem.evaluation import evaluate
 
@@ -30,9 +29,11 @@ def one_member(problem: Problem, solution: Solutions, points: Array) -> tuple[Ar
     """Y (points,) and Z (points, d) for a batch of one."""
     if (members := len(solution.error_estimate)) != 1:
         raise InputError(f"the solutions hold {members} members, but this check takes one; solve it alone")
-    if isinstance(solution, fbno_operator.Solutions):
+    if isinstance(solution, fbno_operator.OperatorSolutions):
         with torch.no_grad():
-            y, z = Jets(solution)(points, solution.operator.box.matrix.new_tensor(diffusion(problem)))
+            y, z = PathEvaluator(solution)(
+                points, solution.operator.box.matrix.new_tensor(diffusion(problem))
+            )
         return y[0].cpu().double().numpy(), z[0].cpu().double().numpy()
     return solution.evaluate(points)[0], solution.evaluate(points, 1)[0] @ diffusion(problem)
 

@@ -4,7 +4,6 @@ import numpy as np
 import torch
 
 from fbno_operator import NeuralOperator
-from fbno_operator.inputs import Inputs
 from fbno_problem import Array, SolveError
 
 from ..measure import ErrorQuadrature, WorstMember
@@ -33,8 +32,10 @@ def _ascend(setup: StudySetup, choice: ChosenNetwork, starts: Array) -> Array:
         with torch.enable_grad():
             values = torch.tensor(rows, requires_grad=True)
             named = dict(zip(problem.parameter_names, values.T, strict=True))
-            inputs, points = Inputs(problem, problem.f0, problem.g, None, named), quadrature.points[::_EVERY]
-            u, truth = (op.solve_inputs(inputs, check=False)(points) for op in (small, converged))
+            points = quadrature.points[::_EVERY]
+            u, truth = (
+                op(problem.f0, problem.g, points, parameters=named, check=False) for op in (small, converged)
+            )
             errors, norms = ((v.square() @ weights).abs() for v in (u - truth, truth))
             errors = errors / torch.where(norms > 0, norms, torch.inf)  # a zero member is no candidate
             slopes = torch.autograd.grad(errors.sum(), values)[0].nan_to_num(0).numpy() * spread

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from fbno_operator.inputs import Inputs
+from fbno_operator.evaluate import Inputs
 from fbno_problem.evaluation import evaluate
 
 from ..measure import Check
@@ -41,7 +41,7 @@ def check_study(
     ]
 
     for build, choice in finest.items():
-        converged = choice.level.blueprint.converged().solve_members(problem, members)
+        converged = choice.level.factory.converged().solve_members(problem, members)
         # The estimate's own target bounds it, so that a broken operator cannot excuse itself by a large one.
         allowed = min(float(converged.error_estimate.max()), max(choice.level.eps, 1e-2)) + reference
         found.append(

@@ -57,30 +57,30 @@ def _choose_on(level: StudyLevel, norm: str, eps: float, looser: ChosenNetwork |
         return error.worst + _DEVIATIONS * error.deviation
 
     if bound(CONVERGED, level.steps) > eps:
-        best = looser or ChosenNetwork(level, level.largest(len(level.chains) - 1), level.steps)
-        return replace(best, limit=level.blueprint.rung.obstacle or "the finest grid of this study")
+        best = looser or ChosenNetwork(level, level.largest(len(level.sequences) - 1), level.steps)
+        return replace(best, limit=level.factory.level.obstacle or "the finest grid of this study")
     # On a floor eps/2 may be out of reach, and more steps than come close to the floor would buy nothing.
     enough = max(eps / 2, min(1.1 * bound(CONVERGED, level.steps), eps))
     steps = first_true(
         range(1, level.steps + 1), lambda j: bound(CONVERGED, j) <= enough, looser.steps if looser else 1
     )
     before = looser.network if looser and looser.level is level else CONVERGED
-    chain = first_true(
-        range(len(level.chains)),
+    sequence = first_true(
+        range(len(level.sequences)),
         lambda c: bound(level.largest(c), steps) <= max(0.7 * eps, enough),
-        before.chain or 0,
+        before.sequence or 0,
     )
-    sizes = level.chains[chain]().sizes
-    if bound(level.largest(chain), steps) > eps:
+    sizes = level.sequences[sequence]().sizes
+    if bound(level.largest(sequence), steps) > eps:
         return ChosenNetwork(
-            level, level.largest(chain), level.steps, f"the rank: {sizes[-1]} frame functions are too few"
+            level, level.largest(sequence), level.steps, f"the rank: {sizes[-1]} frame functions are too few"
         )
     size = first_true(
         sizes,
-        lambda n: bound(Truncation(chain, n), steps) <= eps,
-        before.size if before.chain == chain else None,
+        lambda n: bound(Truncation(sequence, n), steps) <= eps,
+        before.size if before.sequence == sequence else None,
     )
-    return ChosenNetwork(level, Truncation(chain, size), steps)
+    return ChosenNetwork(level, Truncation(sequence, size), steps)
 
 
 def _choose(

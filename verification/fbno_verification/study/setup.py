@@ -3,16 +3,16 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache, partial
+from itertools import islice
 from time import perf_counter
 from typing import TYPE_CHECKING
 
 import numpy as np
-from torch import Tensor
 
-from fbno_operator import NeuralOperator, Solutions as Outputs
-from fbno_operator.blueprint import Blueprint, Chain
-from fbno_operator.inputs import Inputs
-from fbno_operator.wavelets import DEFAULT_ORDER
+from fbno_operator import NeuralOperator, OperatorSolutions
+from fbno_operator.bases import DEFAULT_ORDER
+from fbno_operator.construct import OperatorFactory, RankSequence
+from fbno_operator.evaluate import Inputs, SampledInputs
 from fbno_problem import Problem, Progress
 
 from ..measure import Error, ErrorQuadrature, Sampled, timed
@@ -25,17 +25,17 @@ QUADRATURE_POINTS = 2500  # an error is wanted to two digits
 _LEVELS = {"adapted": [(2e-3, 0), (5e-5, 0), (0.0, 0)], "paper": [(1e-3, 800), (5e-5, 2200)]}
 _MAX_NODES = {"adapted": 30_000, "paper": 6000}  # a search runs some hundred networks on each grid
 _BUILT_FROM = 6  # members; the grid's error hardly differs between them
-_SPARE_STEPS = 3  # beyond a blueprint's own, after which Picard's remainder no longer counts
+_SPARE_STEPS = 3  # beyond a factory's own, after which Picard's remainder no longer counts
 
 
 @dataclass(frozen=True)
 class Truncation:
-    """A network of finite rank: one of a level's chains of nested frames, and a size along it.
+    """A network of finite rank: one of a level's sequences of nested frames, and a size along it.
 
-    Without a chain, it is the converged operator.
+    Without a sequence, it is the converged operator.
     """
 
-    chain: int | None = None
+    sequence: int | None = None
     size: int = 0
 
 
@@ -85,10 +85,10 @@ class StudyLevel:
         self.error, self.operator = cache(self._error), lru_cache(16)(self._operator)
 
     @cached_property
-    def blueprint(self) -> Blueprint:
+    def factory(self) -> OperatorFactory:
         setup = self.setup
         members = setup.part("choice")[:_BUILT_FROM]
-        return Blueprint(
+        return OperatorFactory(
             setup.problem, members, self.eps, self.build == "adapted", setup.progress, _MAX_NODES[self.build]
         )
 
@@ -97,20 +97,20 @@ class StudyLevel:
         return self.operator(CONVERGED).steps + _SPARE_STEPS
 
     @cached_property
-    def chains(self) -> list[Callable[[], Chain]]:
+    def sequences(self) -> list[Callable[[], RankSequence]]:
         if self.build == "adapted":
-            return self.blueprint.harmonic_chains()
-        return [cache(partial(self.blueprint.wavelet_chain, self.dictionary, DEFAULT_ORDER, 1))]
+            return self.factory.harmonic_sequences()
+        return [cache(partial(self.factory.wavelet_sequence, self.dictionary, DEFAULT_ORDER, 1))]
 
     def _operator(self, network: Truncation) -> NeuralOperator:
-        if network.chain is None:
-            return self.blueprint.converged()
-        return self.chains[network.chain]().operator(network.size)
+        if network.sequence is None:
+            return self.factory.converged()
+        return self.sequences[network.sequence]().operator(network.size)
 
-    def largest(self, chain: int) -> Truncation:
-        return Truncation(chain, self.chains[chain]().sizes[-1])
+    def largest(self, sequence: int) -> Truncation:
+        return Truncation(sequence, self.sequences[sequence]().sizes[-1])
 
-    def _run(self, network: Truncation, steps: int) -> tuple[Outputs, Sampled, float]:
+    def _run(self, network: Truncation, steps: int) -> tuple[OperatorSolutions, Sampled, float]:
         """The held-out members through the operator's public call, with the seconds for each."""
         members, operator = self.setup.part("held out"), self.operator(network).replace(steps=steps)
         solve = partial(operator.solve_members, self.setup.problem, members, check=False)
@@ -120,13 +120,23 @@ class StudyLevel:
         return solutions, values, (solving + evaluating) / len(members)
 
     @cached_property
-    def _samples(self) -> dict[str, list[Tensor]]:
-        setup, sample = self.setup, self.blueprint.converged().sample
+    def _samples(self) -> dict[str, SampledInputs]:
+        setup, sample = self.setup, self.factory.converged().sample
         return {name: sample(Inputs.of_members(setup.problem, setup.part(name))) for name in setup.parts}
 
-    def unroll(self, operator: NeuralOperator, part: str) -> Callable[[int], Outputs]:
-        """For any operator on this level's grid."""
-        return operator.unroll(*self._samples[part])
+    def unroll(self, operator: NeuralOperator, part: str) -> Callable[[int], OperatorSolutions]:
+        """The unchecked output of any operator on this level's grid, by its number of steps.
+
+        Deeper networks extend shallower ones, so each step is taken once.
+        """
+        picard, w_g = operator.picard(self._samples[part])
+        sources, following = [picard.start], picard.iterates(picard.start)
+
+        def output(steps: int) -> OperatorSolutions:
+            sources.extend(source for _, source in islice(following, max(steps - len(sources), 0)))
+            return OperatorSolutions(operator.replace(steps=steps), sources[steps - 1], w_g)
+
+        return output
 
     def _values(self, network: Truncation, steps: int, part: str) -> Sampled:
         return self.setup.quadrature.sample(self._unrolled(network, part)(steps))

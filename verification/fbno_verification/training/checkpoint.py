@@ -10,15 +10,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fbno_operator.requ import Weights
-from fbno_operator.storage import Format, flatten, restore
+from fbno_operator.network import Weights
+from fbno_operator.storage import FileFormat, flatten, restore
 from fbno_problem import InputError
 
 from ..measure import Reading, as_json
 from .network import TrainedOperator
-from .tables import Scaffold
+from .tables import FixedParts
 
-CHECKPOINT = Format("fbno-training", 1, "a checkpoint", "it is left as it is, so name another file")
+CHECKPOINT = FileFormat("fbno-training", 2, "a checkpoint", "it is left as it is, so name another file")
 _STATE = "state."
 
 
@@ -26,7 +26,7 @@ _STATE = "state."
 class Checkpoint:
     identity: dict[str, Any]
     """The problem, the settings and the examples, as JSON values."""
-    scaffold: Scaffold
+    fixed: FixedParts
     names: list[str]
     """Of the model's weights, in the order of `state`."""
     state: dict[str, Tensor]
@@ -40,7 +40,7 @@ class Checkpoint:
         blank = torch.zeros(1, 1, dtype=torch.float64)
         depth = sum(name.endswith(".weight") for name in weights)
         layers = [Weights(blank, blank, blank, weights.get(f"layers.{i}.skip")) for i in range(depth)]
-        model = TrainedOperator(self.scaffold, layers, blank, blank)
+        model = TrainedOperator(self.fixed, layers, blank, blank)
         for name, values in weights.items():  # by assignment, since each brings its own shape
             owner, _, own = name.rpartition(".")
             setattr(model.get_submodule(owner), own, torch.nn.Parameter(values.clone()))
@@ -71,7 +71,7 @@ def write_checkpoint(checkpoint: Checkpoint, file: Path) -> None:
     tensors = {_STATE + name: values.contiguous() for name, values in checkpoint.state.items()}
     run = {
         "identity": checkpoint.identity,
-        "scaffold": flatten(checkpoint.scaffold, "scaffold", tensors),
+        "scaffold": flatten(checkpoint.fixed, "scaffold", tensors),
         "names": checkpoint.names,
         "history": json.loads(as_json(checkpoint.history)),
         "own_errors": checkpoint.own_errors,

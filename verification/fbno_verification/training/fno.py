@@ -93,7 +93,7 @@ class FourierOperator(nn.Module):
         return self._last[1:]
 
     def _sample(self, f0: Any, g: Any, points: Array) -> tuple[Tensor, Tensor]:
-        boundary = g(self._harmonic.box.physical(self._harmonic.green.harmonics.points))
+        boundary = g(self._harmonic.own_points[1].clone())
         channels = torch.stack([f0(torch.tensor(self._grid)), boundary @ self._grid_extension], dim=1)
         return channels, boundary @ self._tables(points)[0].T
 

@@ -90,7 +90,7 @@ def train(
     budget = TrainingBudget(steps, seconds) if steps or seconds else default_budget(model)
     for reading in loop.run(budget, chosen.rate(loop.first_error, len(model.layers))):
         if file:
-            write_checkpoint(Checkpoint(identity, model.scaffold, names, loop.state(), loop.history), file)
+            write_checkpoint(Checkpoint(identity, model.fixed, names, loop.state(), loop.history), file)
         say(
             f"step {reading.step}: error {reading.training_error:.1e} on training members, "
             f"{reading.held_out_error:.1e} on held-out ones"
@@ -114,7 +114,7 @@ def require_budget(**limits: float | None) -> None:
 
 
 def default_budget(model: TrainedOperator) -> TrainingBudget:
-    nodes = model.scaffold.nodes
+    nodes = model.fixed.nodes
     passes = sum(
         len(layer.get_parameter("weight")) + len(layer.get_parameter("read")) * nodes / _CONVOLVED_NODES
         for layer in model.layers

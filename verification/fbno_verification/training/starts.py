@@ -4,16 +4,15 @@ import torch
 from torch import Tensor
 
 from fbno_operator import NeuralOperator
-from fbno_operator.blueprint import DICTIONARIES, Blueprint
-from fbno_operator.construction import bias_terms, picard_layers
-from fbno_operator.network import Layer
-from fbno_operator.requ import Weights
-from fbno_operator.wavelets import DEFAULT_ORDER, make_frame
+from fbno_operator.bases import DEFAULT_ORDER, make_frame
+from fbno_operator.construct import DICTIONARIES, OperatorFactory
+from fbno_operator.green import AdaptedGreen
+from fbno_operator.network import Layer, WaveletReaction, Weights, picard_layers
 from fbno_problem import InputError, Progress
 
 from .examples import Examples
-from .network import TrainedOperator, activate, kernel_unit
-from .tables import Scaffold
+from .network import TrainedOperator, kernel_unit
+from .tables import FixedParts, paper_green
 
 # The grid and the depth are those for this error, up to a number of nodes at which a step stays cheap.
 _EPS, _MAX_NODES = 3e-3, 600
@@ -29,9 +28,9 @@ _RANDOM_GAIN = 0.3  # ReQU squares, so deep random layers explode unless each st
 def low_rank(examples: Examples, rank: int, progress: Progress | None = None) -> NeuralOperator:
     """The `paper` build with this many wavelets, on a coarse grid. It reads no solution."""
     problem, members = examples.problem, examples.members[:_SAMPLES]
-    blueprint = Blueprint(problem, members, _EPS, False, progress or (lambda _: None), _MAX_NODES)
+    factory = OperatorFactory(problem, members, _EPS, False, progress or (lambda _: None), _MAX_NODES)
     dictionary = next(size for size in DICTIONARIES if size >= 2 * rank)
-    chain = blueprint.wavelet_chain(dictionary, DEFAULT_ORDER, 1)
+    chain = factory.wavelet_sequence(dictionary, DEFAULT_ORDER, 1)
     if rank > chain.sizes[-1]:
         raise InputError(f"rank = {rank}: this domain has only {chain.sizes[-1]} independent wavelets")
     # A list of members is no part of the network, and is not saved with it.
@@ -41,35 +40,35 @@ def low_rank(examples: Examples, rank: int, progress: Progress | None = None) ->
 @torch.no_grad()
 def constructed_start(operator: NeuralOperator, examples: Examples, seed: int) -> TrainedOperator:
     """The same function as `operator`, with each channel scaled to about one on the examples."""
-    scaffold, random = _scaffold(operator, examples), torch.Generator().manual_seed(seed)
-    reaction, wavelets = operator.reaction, operator.green.wavelets
-    assert reaction.expansion is not None and wavelets is not None
-    back = torch.linalg.inv(scaffold.orthonormal)
-    biases = reaction.expansion[bias_terms(reaction)] @ back
+    fixed, random = _fixed_parts(operator, examples), torch.Generator().manual_seed(seed)
+    reaction, wavelets = operator.reaction, fixed.green.wavelets
+    assert isinstance(reaction, WaveletReaction)
+    back = torch.linalg.inv(fixed.orthonormal)
+    biases = reaction.expansion[reaction.bias_terms] @ back
     bias_units = _positive(biases.norm(dim=1))
     model = TrainedOperator(
-        scaffold,
+        fixed,
         [],
-        back.T @ wavelets.coefficients @ back / kernel_unit(scaffold),
+        back.T @ wavelets.coefficients @ back / kernel_unit(fixed),
         torch.cat([biases / bias_units[:, None], _normal(_FREE_BIASES, len(back), random)]),
     )
-    table = scaffold.table(operator.to_box(examples.points[:1]))
-    v = scaffold.channels(*examples.first(_SAMPLES).inputs, table, None)
-    preactivation = model.preactivation(table.convolution, table.frame)
-    units = v.new_tensor([scaffold.f0_unit, scaffold.u_unit])
+    table = fixed.table(operator.to_box(examples.points[:1]))
+    v = fixed.channels(*examples.first(_SAMPLES).inputs, table, None)
+    arguments = model.layer_arguments(table.convolution, table.frame)
+    units = v.new_tensor([fixed.f0_unit, fixed.u_unit])
     for channel, green, bias, skip in picard_layers(reaction, operator.steps, operator.damping):
         bias = torch.nn.functional.pad(bias * torch.cat([bias.new_ones(1), bias_units]), (0, _FREE_BIASES))
-        reading = (channel * units, green * units * scaffold.potential_unit, bias)
+        reading = (channel * units, green * units * fixed.potential_unit, bias)
         if skip is None:
-            scale = v.new_tensor([[scaffold.u_unit]])
+            scale = v.new_tensor([[fixed.u_unit]])
         else:
             # ReQU(s t) = s^2 ReQU(t), so a unit's scale s is free if its channel's is s^2.
-            skip, total = skip * units, preactivation(Layer(Weights(*reading, None)), v)
+            skip, total = skip * units, Layer(Weights(*reading, None))(v, *arguments)
             units = _positive(torch.maximum(total.square().mean(dim=(1, 2)), skip.norm(dim=1)))
             scale, skip = units.sqrt()[:, None], skip / units[:, None]
         layer = Layer(Weights(reading[0] / scale, reading[1] / scale, reading[2] / scale, skip))
         model.layers.append(layer)
-        v = activate(layer, preactivation(layer, v), v)
+        v = layer(v, *arguments)
     return model
 
 
@@ -78,8 +77,7 @@ def random_start(
     operator: NeuralOperator, examples: Examples, seed: int, depth: int, width: int
 ) -> TrainedOperator:
     """Of `operator` it keeps the rank, the grid, Phi and S_gamma. Its frame is the coarsest wavelets."""
-    green, rank, random = operator.green, operator.rank, torch.Generator().manual_seed(seed)
-    assert green.wavelets is not None
+    green, rank, random = paper_green(operator), operator.rank, torch.Generator().manual_seed(seed)
     frame = make_frame(operator.problem.dimension, rank, DEFAULT_ORDER, 1)
     plain = operator.replace(green=green.replace(wavelets=green.wavelets.replace(frame=frame)))
     layers: list[Weights] = []
@@ -96,19 +94,19 @@ def random_start(
         )
     kernel = _RANDOM_GAIN * _normal(frame.size, frame.size, random)
     return TrainedOperator(
-        _scaffold(plain, examples), layers, kernel, _normal(_FREE_BIASES, frame.size, random)
+        _fixed_parts(plain, examples), layers, kernel, _normal(_FREE_BIASES, frame.size, random)
     )
 
 
-def _scaffold(operator: NeuralOperator, examples: Examples) -> Scaffold:
-    green = operator.green
-    assert green.wavelets is not None
+def _fixed_parts(operator: NeuralOperator, examples: Examples) -> FixedParts:
+    green = paper_green(operator)
     values = green.wavelets.frame.matrix(operator.to_box(operator.problem.domain.interior(_GRAM_POINTS)))
     gram = values.T @ values / len(values)
     factor = torch.linalg.cholesky(gram + _RIDGE * torch.eye(len(gram)).to(gram))
-    potential = _size(green.replace(wavelets=None)(torch.ones_like(green.grid.nodes[:, 0])[None]))
+    whole = AdaptedGreen(volume=green.volume, harmonics=green.harmonics)
+    potential = _size(whole(torch.ones_like(green.grid.nodes[:, 0])[None]))
     f0 = torch.tensor(examples.first(_SAMPLES).inputs[0](examples.points))
-    return Scaffold(
+    return FixedParts(
         operator=operator,
         orthonormal=torch.linalg.inv(factor),
         f0_unit=_size(f0) or examples.size / potential,

@@ -6,15 +6,21 @@ import torch
 from torch import Tensor
 
 from fbno_operator import NeuralOperator
-from fbno_operator.inputs import Function, Inputs, Parameters
-from fbno_operator.stored import Stored
-from fbno_operator.tensor_basis import TensorBasis
+from fbno_operator.bases import Combination
+from fbno_operator.evaluate import Function, Inputs, Parameters
+from fbno_operator.frozen import Frozen, kept
+from fbno_operator.green import PaperGreen
+
+
+def paper_green(operator: NeuralOperator) -> PaperGreen:
+    assert isinstance(operator.green, PaperGreen)
+    return operator.green
 
 
 class Tabulation(NamedTuple):
     """A column for each of the grid's inner nodes, and then for each output point.
 
-    The grid's rim is left out: no integral of the `paper` build reads it.
+    The grid's boundary nodes are left out: no integral of the `paper` build reads them.
     """
 
     points: Tensor
@@ -27,7 +33,7 @@ class Tabulation(NamedTuple):
     """From g at the boundary points to S_gamma(g)."""
 
 
-class Scaffold(Stored):
+class FixedParts(Frozen, tag="scaffold"):
     """What training leaves alone: the grid, Phi, the frame and S_gamma of an operator, and some units.
 
     In these units every weight is of order one, whatever the problem's own units, so one learning rate
@@ -43,9 +49,8 @@ class Scaffold(Stored):
     """The size of G 1."""
 
     @property
-    def frame(self) -> TensorBasis:
-        assert self.operator.green.wavelets is not None
-        return self.operator.green.wavelets.frame
+    def green(self) -> PaperGreen:
+        return paper_green(self.operator)
 
     @property
     def nodes(self) -> int:
@@ -53,30 +58,35 @@ class Scaffold(Stored):
 
     def table(self, points: Tensor) -> Tabulation:
         """For output points in the box's coordinates. The last table is kept, since points are often reused."""
-        last: list[tuple[Tensor, Tabulation]] = self.derived("last", list)
+        last = self._last_table()
         if not (last and torch.equal(last[0][0], points)):
             with torch.inference_mode(False), torch.no_grad():
                 last[:] = [(points.clone(), self._table(points.clone()))]
         return last[0][1]
 
+    @kept()
+    def _last_table(self) -> list[tuple[Tensor, Tabulation]]:
+        return []
+
+    @kept()
+    def _unit_responses(self) -> tuple[Combination, Combination]:
+        """Phi * the unit source at each node, and S_gamma of the unit value at each boundary point."""
+        green, like = self.green, self.orthonormal
+        strengths = green.extend(torch.eye(len(green.harmonics.points)).to(like))
+        return green.volume(torch.eye(self.nodes).to(like)), green.harmonic(strengths)
+
     def _table(self, points: Tensor) -> Tabulation:
-        green = self.operator.green
-        everywhere = torch.cat([green.grid.nodes[: self.nodes], points])
-        potentials = self.derived("Phi", lambda: green.convolve(torch.eye(self.nodes).to(points)))
-        harmonics = self.derived("S", lambda: green.extend(torch.eye(len(green.harmonics.points)).to(points)))
+        everywhere = torch.cat([self.green.grid.nodes[: self.nodes], points])
+        potentials, extensions = self._unit_responses()
         return Tabulation(
             self.operator.box.physical(everywhere),
-            green.at(potentials, everywhere) / self.potential_unit,
-            self.orthonormal @ self.frame.matrix(everywhere).T,
-            green.harmonics.poles(harmonics, everywhere),
+            potentials.at(everywhere) / self.potential_unit,
+            self.orthonormal @ self.green.wavelets.frame.matrix(everywhere).T,
+            extensions.at(everywhere),
         )
 
     def channels(self, f0: Function, g: Function, table: Tabulation, parameters: Parameters | None) -> Tensor:
         """The network's input (f0, w_g) in their units, shape (2, members, columns)."""
-        operator = self.operator
-        inputs = Inputs(operator.problem, f0, g, None, parameters)
-        source, boundary = inputs.batched(
-            inputs.sample("f0", inputs.f0, table.points, 0),
-            inputs.sample("g", inputs.g, operator.box.physical(operator.green.harmonics.points), 0),
-        )
-        return torch.stack([source / self.f0_unit, boundary @ table.extension / self.u_unit])
+        inputs = Inputs(self.operator.problem, f0, g, None, parameters)
+        data = inputs.at(table.points, self.operator.own_points[1])
+        return torch.stack([data.f0 / self.f0_unit, data.g @ table.extension / self.u_unit])

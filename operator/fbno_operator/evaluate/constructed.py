@@ -1,0 +1,180 @@
+"""What a constructed operator consists of: its parts, its sample points, its Picard step, its layers and its size."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from fbno_problem import Array, InputError, Problem, SolveError
+from fbno_problem.domain import show_point
+
+from ..bases import Box
+from ..frozen import Frozen, array, kept
+from ..green import Green, LinearMap
+from ..network import CNO, Reaction, horner, picard_layers
+from .estimator import ErrorCheck, ErrorEstimator
+from .inputs import Function, Inputs, Parameters, SampledInputs
+from .picard import Picard
+from .plan import Plan
+
+
+class ConstructedNetwork(Frozen, keys={"estimator": "checker"}):
+    """`NeuralOperator` adds the calls."""
+
+    problem: Problem
+    eps: float
+    error_estimate: float
+    """The largest among the members that it was built from."""
+    unsolved: list[int]
+    """The sampled members that were left out, because Picard's iteration diverges for them."""
+    box: Box
+    green: Green
+    estimator: ErrorEstimator
+    reaction: Reaction
+    steps: int
+    damping: float
+    lifting: int
+
+    @property
+    @kept()
+    def check(self) -> ErrorCheck:
+        return ErrorCheck(self.estimator, self.green, self.box)
+
+    @property
+    def source_points(self) -> Tensor:
+        """Where a tensor gives f0: the grid's nodes, then the points that the error estimate reads."""
+        return self.check.source_points.clone()
+
+    @property
+    def boundary_points(self) -> Tensor:
+        """Where a tensor gives g."""
+        return self.check.boundary_points.clone()
+
+    @property
+    def own_points(self) -> tuple[Tensor, Tensor]:
+        """The first of those two, which the network itself reads."""
+        nodes, fitted = len(self.green.grid.nodes), len(self.green.harmonics.points)
+        return self.check.source_points[:nodes], self.check.boundary_points[:fitted]
+
+    @property
+    @kept()
+    def coefficients(self) -> Tensor:
+        """The network's c_h at the nodes."""
+        return self.reaction.coefficients(self.problem.alpha, self.box, self.green.grid.nodes)
+
+    def require_same_equation(self, problem: Problem) -> None:
+        self.problem.require_same_equation(problem)
+        if self.problem.guess is not problem.guess:
+            raise InputError("the operator was built for another guess; build one for this problem")
+
+    def to_box(self, points: ArrayLike) -> Tensor:
+        """Points of the closed domain, in box coordinates."""
+        if not isinstance(points, Tensor):
+            points = torch.tensor(self.problem.domain.require_inside(points))
+        elif points.is_complex():
+            raise InputError("points are complex, but the domain is real; give real numbers")
+        else:
+            self.problem.domain.require_inside(array(points))
+        return self.box.forward(points.to(self.box.centre.device))
+
+    def sample(self, inputs: Inputs, check: bool = False) -> SampledInputs:
+        """At the network's own points, and for a check at the estimator's too."""
+        points, boundary = self.check.source_points, self.check.boundary_points
+        return inputs.at(*((points, boundary) if check else self.own_points), (len(points), len(boundary)))
+
+    def plan(self, members: float, check: bool = False, outputs: Sequence[LinearMap] = ()) -> Plan:
+        return Plan(self.green, members, self.steps, self.check if check else None, outputs)
+
+    def picard(self, data: SampledInputs, plan: Plan | None = None) -> tuple[Picard, Tensor]:
+        """The network's step for these data, and the poles' strengths in their w_g."""
+        if len(poles := self._poles_inside()):
+            raise SolveError(
+                f"the operator has a pole inside its domain, at {show_point(poles[0], 3)}, so its answers do not "
+                "solve the equation; build it again"
+            )
+        plan, nodes = plan or self.plan(len(data)), len(self.green.grid.nodes)
+        if data.monomials:
+            constant, *higher = (a[:, :nodes] for a in data.monomials)
+            varying = horner([None, *higher])
+        else:
+            constant, varying = self.coefficients[0], self.reaction.pointwise(self.coefficients)
+        w_g = self.green.extend(data.g[:, : len(self.green.harmonics.points)])
+        return Picard(
+            plan.step, varying, constant - data.f0[:, :nodes], plan.extension(w_g), self.damping
+        ), w_g
+
+    @kept()
+    def _poles_inside(self) -> Array:
+        return self.green.harmonics.poles.inside(self.box, self.problem.domain)
+
+    def network(self) -> CNO:
+        """The layers of Definition 3 that this operator evaluates in fast form, with their weights."""
+        layers = picard_layers(self.reaction, self.steps, self.damping)
+        network = CNO(self.green, layers)
+        network.layers.to(self.green.grid.nodes)
+        return network
+
+    def layer_by_layer(
+        self,
+        f0: Function,
+        g: Function,
+        points: ArrayLike,
+        *,
+        parameters: Parameters | None = None,
+        network: CNO | None = None,
+    ) -> Tensor:
+        """u from the layers themselves, unit by unit: those of `network()`, unless others are given."""
+        inputs, t = Inputs(self.problem, f0, g, None, parameters), self.to_box(points)
+        network = self.network() if network is None else network
+        green, everywhere = network.green, torch.cat([self.green.grid.nodes, t])
+        data = inputs.at(self.box.physical(everywhere), self.own_points[1])
+        w_g = green.harmonic(green.extend(data.g))
+        coefficients = self.reaction.coefficients(self.problem.alpha, self.box, everywhere)
+        biases = torch.cat([torch.ones_like(coefficients[:1]), coefficients[self.reaction.bias_terms]])
+        u: Tensor = network(data.f0, torch.cat([green.at_nodes(w_g), w_g.at(t)], dim=1), biases, t)
+        return u
+
+    @property
+    def build(self) -> str:
+        return self.green.build
+
+    @property
+    def ranks(self) -> dict[str, int]:
+        """The frame functions in each part."""
+        return {
+            "psi": self.green.psi_rank,
+            "polynomial": self.green.volume.rank,
+            "bias": self.reaction.bias_rank,
+        }
+
+    @property
+    def rank(self) -> int:
+        return sum(self.ranks.values())
+
+    @kept()
+    def _layer_sizes(self) -> tuple[int, int, int]:
+        network = self.network()
+        return network.depth, network.width, sum(weights.numel() for weights in network.layers.parameters())
+
+    @property
+    def details(self) -> dict[str, Any]:
+        """The network's size, read from its layers, and the discretisation under it."""
+        (depth, width, weights), green = self._layer_sizes(), self.green
+        # The kernel's c_nm and the biases' expansions are the same in every layer, and count once.
+        shared = green.psi_rank**2 + green.volume.rank**2 + self.reaction.bias_parameters
+        return {
+            "build": self.build,
+            "depth": depth,
+            "width": width,
+            "rank": self.rank,
+            "parameters": shared + weights,
+            "ranks": self.ranks,
+            "alpha_degree": self.reaction.degree,
+            "nodes": len(green.grid.nodes),
+            "s_gamma_rank": green.harmonics.poles.size,
+            "lifting": self.lifting,
+            "picard_steps": self.steps,
+            "damping": self.damping,
+        }

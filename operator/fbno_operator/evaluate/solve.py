@@ -1,0 +1,73 @@
+"""One batch through the network: Picard's steps, and then the checks that its plan asks for."""
+
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from ..network import undefined
+from .constructed import ConstructedNetwork
+from .flow import leads_to, stable
+from .inputs import SampledInputs
+from .picard import Picard, rms, spectral_radius, tangent
+from .plan import Plan
+from .solutions import OTHER_BRANCH, UNDEFINED, Checked, OperatorSolutions
+
+_PEAK = 10  # the largest error at a point, over the mean one that the estimate gives
+
+
+def solve_batch(network: ConstructedNetwork, data: SampledInputs, plan: Plan) -> OperatorSolutions:
+    """A bad member is flagged, not raised."""
+    picard, w_g = network.picard(data, plan)
+    source = picard.source(network.steps)
+    if plan.checking is None:
+        return OperatorSolutions(network, source, w_g)
+    with torch.no_grad():
+        checked = _check(network, data, plan, picard, source.detach(), w_g.detach())
+    return OperatorSolutions(network, source, w_g, checked)
+
+
+def exact_equation(network: ConstructedNetwork, data: SampledInputs, picard: Picard) -> Picard:
+    """The same step with the exact alpha, and without damping."""
+    nodes = slice(len(network.green.grid.nodes))
+    return Picard(
+        picard.green, data.alpha(network.check.source_points, nodes), -data.f0[:, nodes], picard.w_g
+    )
+
+
+def _check(
+    network: ConstructedNetwork, data: SampledInputs, plan: Plan, picard: Picard, source: Tensor, w_g: Tensor
+) -> Checked:
+    inputs, check, alpha, maps = data.inputs, network.check, network.problem.alpha, plan.checking
+    assert maps is not None
+    u, nodes = picard.u(source), network.own_points[0]
+    unresolved = check.unresolved(inputs, u)
+    error = check.estimate(maps, picard, source, w_g, u, data, unresolved).total + network.box.rounding
+    causes = [""] * len(u)
+    if unresolved:  # over the range of a u that diverges, any alpha looks narrow
+        bounded = rms(picard.u(picard.alpha(u) + picard.forcing) - u) <= rms(u)
+        causes = [unresolved.describe(i) if blamed else "" for i, blamed in enumerate(bounded.tolist())]
+
+    def refuse(members: Tensor, cause: str) -> None:
+        error[members] = torch.inf
+        for member in torch.nonzero(members)[:, 0].tolist():
+            causes[member] = cause
+
+    if not data.monomials:
+        slack = (_PEAK * error).clamp(max=1)
+        refuse((error <= 1) & undefined(alpha, nodes, check.boundary_points, u, data.g, slack), UNDEFINED)
+    equation = exact_equation(network, data, picard)
+    depends_on_u = len(data.monomials) > 1 if data.monomials else "u" in alpha.symbols
+    if depends_on_u:
+        refuse((error <= 1) & ~leads_to(equation, inputs.guess(nodes), u, error <= 1), OTHER_BRANCH)
+
+    def gradient_error() -> Tensor:
+        """It repeats the estimate, whose arrays are too large to keep for every call."""
+        data = network.sample(inputs, check=True)
+        picard, _ = network.picard(data, plan)
+        estimate = check.estimate(maps, picard, source, w_g, u, data, check.unresolved(inputs, u))
+        return check.gradient_error(source, w_g, estimate)
+
+    green, reaction = equation.green, equation.alpha
+    contraction = partial(spectral_radius, green, reaction, u)
+    return Checked(error, causes, contraction, lambda: stable(green, tangent(reaction, u)), gradient_error)

@@ -1,0 +1,78 @@
+"""u and its gradient for a batch of solutions, at the very many points of paths."""
+
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fbno_problem import Array
+
+from ..budget import CELL_SHARES
+from ..evaluate import OperatorSolutions
+from .cells import Cells, affordable
+
+MANY_POINTS = 4000  # for fewer, making and checking the cells costs more than it saves
+_CELL_SIZES = ((3, 5), (4, 7), (8, 7), (8, 9), (12, 8), (12, 11), (24, 12))  # pieces and degree
+_SINGLE_FROM = 1e-5  # from this eps up, single precision's rounding is well under the cells' shares of eps
+_CHECKED_INSIDE, _CHECKED_ON_BOUNDARY = 256, 128
+
+
+class PathEvaluator:
+    """Many points go through `cells`. Few points, and solutions that need autograd, go through the operator."""
+
+    def __init__(self, solutions: OperatorSolutions) -> None:
+        self.solutions, self._operator = solutions, solutions.operator
+
+    def __call__(self, points: Array, matrix: Tensor) -> tuple[Tensor, Tensor]:
+        """u (members, points) and `matrix` times its gradient (members, points, d)."""
+        parts = self.solutions.functions.terms.values()
+        training = torch.is_grad_enabled() and any(part.requires_grad for part in [*parts, matrix])
+        if training or len(points) < MANY_POINTS or self.cells is None:
+            return self.solutions(points), self.solutions(points, 1) @ matrix.T
+        with torch.no_grad():
+            return self._through(self.cells, points, matrix)
+
+    @cached_property
+    def cells(self) -> Cells | None:
+        """The first cells that agree with the operator in every member's u and gradient, if any do."""
+        operator, functions = self._operator, self.solutions.functions
+        domain = operator.problem.domain
+        points = np.vstack([domain.interior(_CHECKED_INSIDE), domain.boundary(_CHECKED_ON_BOUNDARY).points])
+        identity = torch.eye(domain.dimension).to(operator.box.matrix)
+
+        def agree(cells: Cells, members: slice) -> bool:
+            checks = zip(self._through(cells, points, identity), expected, allowed, strict=True)
+            return all(
+                (_largest(found - exact[members]) <= most[members]).all() for found, exact, most in checks
+            )
+
+        with torch.no_grad():
+            expected = self.solutions(points), self.solutions(points, 1)
+            allowed = [
+                share * operator.eps * _largest(e) for share, e in zip(CELL_SHARES, expected, strict=True)
+            ]
+            for pieces, degree in _CELL_SIZES:
+                if not affordable(domain.dimension, len(self.solutions), pieces, degree):
+                    break
+                # One member rejects most sizes, at a fraction of the cost.
+                if not agree(Cells(functions[:1], domain.dimension, pieces, degree), slice(1)):
+                    continue
+                cells = Cells(functions, domain.dimension, pieces, degree)
+                # By Markov's inequality, a misfit's slope is at most degree^2 over the cell's half width.
+                gain = degree**2 * pieces * torch.linalg.matrix_norm(operator.box.matrix, 2)
+                cells.absorb_harmonic(torch.minimum(allowed[0], allowed[1] / gain))
+                if operator.eps >= _SINGLE_FROM:
+                    cells.round_to_single()
+                if agree(cells, slice(None)):
+                    return cells
+        return None
+
+    def _through(self, cells: Cells, points: Array, matrix: Tensor) -> tuple[Tensor, Tensor]:
+        mix = torch.block_diag(matrix.new_ones(1, 1), matrix @ self._operator.box.matrix.T)
+        values = cells(self._operator.to_box(points), mix)
+        return values[:, 0].T, values[:, 1:].permute(2, 0, 1)
+
+
+def _largest(values: Tensor) -> Tensor:
+    return values.abs().flatten(1).amax(dim=1)
