@@ -50,6 +50,8 @@ class Result:
     """By which Picard's last steps shrank. NaN if they did not give the solution."""
     stable: Flags
     route: Integers
+    blur: Floats
+    """(members, cells): how poorly the mesh held the heat flow on its way."""
 
     @property
     def solved(self) -> Flags:
@@ -117,6 +119,7 @@ class Discretisation:
             rate=np.where(settled, found.rate, np.nan),
             stable=settled.copy(),
             route=np.full(count, Route.PICARD),
+            blur=np.zeros((count, len(self.mesh.cells))) if below is None else below.blur.copy(),
         )
         for k in np.flatnonzero(~settled & np.isfinite(linear_part).all(axis=1)):
             with Linearised(system) as linearised:
@@ -134,6 +137,7 @@ class Discretisation:
                     branch = choose_branch(
                         newton, None if guess is None else guess[[k]], proposed, tolerance, careful
                     )
+                    result.blur[k] = branch.blur
             result.last[k], result.remainder[k], result.reached[k] = (
                 branch.u,
                 branch.remainder,

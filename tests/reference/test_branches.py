@@ -47,6 +47,13 @@ def test_a_guess_is_where_the_flow_starts(guess, sign):
     assert centre(found) == pytest.approx(sign, abs=5e-3)
 
 
+@pytest.mark.parametrize(("height", "expected"), [(4.8, 0.00252), (5.7, 4.343)])
+def test_a_spark_ignites_only_above_its_threshold(height, expected):
+    # By finite volumes in the radius, the threshold is 5.28. Either end is smooth, but the way there is not.
+    spark = problem(DISC, alpha="20*u^2/(1 + u^2)", f0="-0.01", guess=f"{height}*exp(-(x^2 + y^2)/0.02)")
+    assert centre(solve(spark, 1e-3)) == pytest.approx(expected, rel=5e-3)
+
+
 def test_a_guess_near_an_unstable_solution_gives_it_marked():
     # Liouville's two solutions are 2 log((1 + b) / (1 + b r^2)), with 8 b = (1 + b)^2.
     for guess, b, stable in ((None, 3 - 8**0.5, True), ("3.5*(1 - x^2 - y^2)", 3 + 8**0.5, False)):

@@ -43,6 +43,8 @@ GROUP_VALUES = 2**19
 NEARLY_MET = 20
 # A coarse mesh can hold a front in place. Below this error none is held, and the flow is trusted.
 SURE_BRANCH = 2e-3
+# The lowest rung must hold the flow's states to this share of their range, and the guess to that share in L2.
+GREATEST_BLUR, BLURRED_GUESS = 0.1, 0.05
 # By how much the error at a point usually exceeds the mean error, and the most by which it is believed to.
 USUAL_DIP, GREATEST_DIP = 30, 1000
 # For the sake of an offset, no smaller relative error is aimed at.
@@ -165,7 +167,10 @@ class Ladder:
         if not (sure := found.branch_is_sure & (result.route > Route.PICARD)).any():
             return None
         values = Probe(Locator(mesh), mesh.frame.to_space(nodes)).evaluate(np.nan_to_num(result.last))
-        return replace(result, last=values, reached=sure.astype(float), rate=np.full(len(sure), np.nan))
+        blur = np.zeros((len(sure), len(self.top.mesh.cells)))
+        return replace(
+            result, blur=blur, last=values, reached=sure.astype(float), rate=np.full(len(sure), np.nan)
+        )
 
     def _raise(
         self, parameters: Floats, tolerance: float, known: Sequence[Result], careful: bool
@@ -214,6 +219,12 @@ class Ladder:
             ends[k] &= np.sqrt(terms.sum()) + missed[k] <= RESOLVED_FOLD
             if locate:
                 indicators[k] = _divide(terms, terms.sum())
+        blur = np.concatenate([self._blur(parameters[g], top[g]) for g in groups])
+        # A solution that may be on another branch has no correct digit.
+        if (blurred := top.solved & (estimate < 1) & blur.any(axis=1)).any():
+            estimate[blurred] = 1
+            if locate:
+                indicators[blurred] = (blur / blur.sum(axis=1, keepdims=True))[blurred]
         share = np.nan_to_num(system.varying_share(top.last), nan=1)
         return Assessment(
             top, estimate, ratio, np.isnan(top.reached) | ends | undefined, indicators, share, unseen
@@ -227,11 +238,20 @@ class Ladder:
 
     def _highest_terms(self, u: Floats) -> Floats:
         """(members, cells): relative to u, the squares of what the degree below cannot hold of it."""
-        step, local = self._differences[1], u.take(self.top.mesh.cells, axis=1)
-        lowered = step.raise_degree @ step.fine.element.table(step.coarse.element.nodes)
-        return _divide(
-            self._norms.squared(local - transform(lowered, local)), self.top.system.norm(u)[:, None] ** 2
-        )
+        terms = transform(self.top.mesh.element.highest_terms, u.take(self.top.mesh.cells, axis=1))
+        return _divide(self._norms.squared(terms), self.top.system.norm(u)[:, None] ** 2)
+
+    def _blur(self, parameters: Floats, top: Result) -> Floats:
+        """(members, cells): where the mesh is too coarse for the flow, or for its start, to choose the branch."""
+        blur = np.where(top.blur > GREATEST_BLUR, top.blur, 0) ** 2
+        coarse, fine = self.rungs[0].system.guess(parameters), self.top.system.guess(parameters)
+        if coarse is None or fine is None:
+            return blur
+        first, second = self._differences
+        misses = self._norms.squared(second(first.raised(coarse), fine))
+        sizes = self.top.system.norm(fine) * np.maximum(self.top.system.varying_share(fine), LAST_DIGITS**0.5)
+        blurred = misses.sum(axis=1) > (BLURRED_GUESS * sizes) ** 2
+        return np.asarray(blur + np.where(blurred[:, None], misses / sizes[:, None] ** 2, 0))
 
     def _changes(self, parameters: Floats, results: Sequence[Result]) -> _Changes:
         (first, second), system, top = self._differences, self.top.system, results[2]

@@ -1,6 +1,6 @@
 """The Lagrange element that carries both the geometry and the solution."""
 
-from functools import cache
+from functools import cache, cached_property
 from itertools import permutations, product
 from math import factorial, prod
 
@@ -65,6 +65,12 @@ class Element:
     def table(self, points: Floats) -> Floats:
         """(points, size): each basis function at each reference point."""
         return np.asarray(self.basix.tabulate(0, points))[0, :, :, 0]
+
+    @cached_property
+    def highest_terms(self) -> Floats:
+        """The matrix from nodal values to what the degree below does not interpolate of them."""
+        below = element(self.dimension, self.degree - 1)
+        return np.eye(self.size) - below.table(self.nodes) @ self.table(below.nodes)
 
     def products(self, points: Floats) -> Floats:
         """(size, points): unscaled Bernstein functions, for coefficients `to_products @ values`."""

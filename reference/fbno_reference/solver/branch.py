@@ -48,6 +48,8 @@ class Branch:
     stable: bool = True
     reached: float = 1.0
     """The share of the data at which u solves the problem; 0 if it solves it and the flow does not go there."""
+    blur: Floats | float = 0.0
+    """For each cell, the greatest along the flow."""
 
 
 def _gaps(start: Floats, u: Floats) -> tuple[Floats, Floats]:
@@ -142,15 +144,16 @@ def _follow(newton: Newton, start: Floats, tolerance: float, path_tolerance: flo
     system, route, due = newton.linearised.system, Route.FLOW, float(FIRST_TRY)
     if system.norm(system.linear.solve(newton.residual(start))) <= ROUNDING * system.norm(start):
         return _marked(newton, Root(start, 0.0), Route.NEWTON)
-    tried_pace = LINGERING
-    for count, (u, pace) in enumerate(heat_flow(newton, start, path_tolerance), start=1):
+    tried_pace, worst = LINGERING, np.zeros(len(system.mesh.cells))
+    for count, (u, pace, blur) in enumerate(heat_flow(newton, start, path_tolerance), start=1):
+        worst = np.maximum(worst, blur)
         trying = count >= due or SLOWDOWN * pace < tried_pace
         if not (trying or (pace < LINGERING and route == Route.FLOW)):
             continue
         if not _stable(newton, u):
             route = Route.PAST_SADDLE if pace < LINGERING else route
         elif trying and (root := newton.solve(u, tolerance)) and _attracts(newton, u, root.u):
-            return Branch(root.u, root.remainder, route)
+            return Branch(root.u, root.remainder, route, blur=worst)
         if trying:
             due, tried_pace = PATIENCE * count, min(pace, tried_pace)
     return None

@@ -33,6 +33,8 @@ class State(NamedTuple):
     u: Floats
     pace: float
     """The greatest speed, in u's ranges for each unit of the time in which alpha's slope lets u grow."""
+    blur: Floats
+    """For each cell, u's highest terms over its range. They count once they have had that time to matter."""
 
 
 def heat_flow(newton: Newton, u: Floats, tolerance: float = TOLERANCE) -> Iterator[State]:
@@ -55,7 +57,9 @@ def heat_flow(newton: Newton, u: Floats, tolerance: float = TOLERANCE) -> Iterat
         new = _implicit(newton, predicted, velocity, inertia, floor) if short else None
         if new is not None:
             size, scale = np.abs(new - predicted).max(), max(np.ptp(new), np.abs(new - start).max())
-            error = size / (allowed * scale) if time and size else 0.0  # the first step has no line to follow
+            # The first step has no line to follow, so all of its change counts, against the start's own size.
+            unit = allowed * (scale if time else max(np.ptp(start), FIRST_STEP * np.abs(start).max()))
+            error = size / unit if unit else 0.0
         if new is None or error > 1 or not _passes_no_peak(newton, u, new, step):
             step /= GROWTH
             continue
@@ -65,9 +69,13 @@ def heat_flow(newton: Newton, u: Floats, tolerance: float = TOLERANCE) -> Iterat
         monotone = min(velocity.max(), -velocity.min()) <= BACKFLOW * speed
         allowed = MONOTONE_TOLERANCE if monotone else tolerance
         step *= min(GROWTH, 0.8 / np.sqrt(error)) if error else GROWTH
-        yield State(
-            u, np.inf if monotone else speed / (scale * max(system.greatest(slope), system.decay_rate))
-        )
+        growth = system.greatest(slope)
+        if monotone:
+            yield State(u, np.inf, np.zeros(len(system.mesh.cells)))
+        else:
+            terms = np.abs(u[0, system.mesh.cells] @ system.mesh.element.highest_terms.T).max(axis=1)
+            pace = speed / (scale * max(growth, system.decay_rate))
+            yield State(u, pace, terms / scale * np.clip(time * growth, 0, 1))
 
 
 def _implicit(
