@@ -23,8 +23,8 @@ PIECES = 8
 # Newton's method is tried after this many steps of the flow, and then each time after half as many again, or
 # when the flow has slowed down by the last factor.
 FIRST_TRY, PATIENCE, SLOWDOWN = 4, 1.5, 30
-# An unstable state with less than this pace is near a saddle, where a small error can choose the way.
-LINGERING, CAREFUL_TOLERANCE = 0.01, TOLERANCE / 5
+SLOW_PACE = 0.01  # the pace from which that factor is first counted
+CAREFUL_TOLERANCE = TOLERANCE / 5
 # A guess stands for a solution if it meets g to this share of its distance from the solution without alpha,
 # and the solution is within that share.
 MEETS_G, NEAR_GUESS = 0.1, 0.5
@@ -141,19 +141,17 @@ def _stands_for(system: System, guess: Floats | None, linear_part: Floats, u: Fl
 
 def _follow(newton: Newton, start: Floats, tolerance: float, path_tolerance: float) -> Branch | None:
     """None if the flow blows up."""
-    system, route, due = newton.linearised.system, Route.FLOW, float(FIRST_TRY)
+    system, due = newton.linearised.system, float(FIRST_TRY)
     if system.norm(system.linear.solve(newton.residual(start))) <= ROUNDING * system.norm(start):
         return _marked(newton, Root(start, 0.0), Route.NEWTON)
-    tried_pace, worst = LINGERING, np.zeros(len(system.mesh.cells))
-    for count, (u, pace, blur) in enumerate(heat_flow(newton, start, path_tolerance), start=1):
+    tried_pace, worst = SLOW_PACE, np.zeros(len(system.mesh.cells))
+    for count, (u, pace, past_saddle, blur) in enumerate(heat_flow(newton, start, path_tolerance), start=1):
         worst = np.maximum(worst, blur)
-        trying = count >= due or SLOWDOWN * pace < tried_pace
-        if not (trying or (pace < LINGERING and route == Route.FLOW)):
+        if count < due and SLOWDOWN * pace >= tried_pace:
             continue
-        if not _stable(newton, u):
-            route = Route.PAST_SADDLE if pace < LINGERING else route
-        elif trying and (root := newton.solve(u, tolerance)) and _attracts(newton, u, root.u):
-            return Branch(root.u, root.remainder, route, blur=worst)
-        if trying:
-            due, tried_pace = PATIENCE * count, min(pace, tried_pace)
+        if _stable(newton, u) and (root := newton.solve(u, tolerance)) and _attracts(newton, u, root.u):
+            return Branch(
+                root.u, root.remainder, Route.PAST_SADDLE if past_saddle else Route.FLOW, blur=worst
+            )
+        due, tried_pace = PATIENCE * count, min(pace, tried_pace)
     return None

@@ -27,12 +27,15 @@ FIRST_STEP, GROWTH = 0.1, 2.0
 # The flow blows up if its steps become this share of the time gone by, or u this large.
 SHORTEST_STEP, LARGEST_U = 1e-7, 1e40
 MAX_STEPS = 3000
+NEAR_SADDLE = 0.05  # of u's range
 
 
 class State(NamedTuple):
     u: Floats
     pace: float
     """The greatest speed, in u's ranges for each unit of the time in which alpha's slope lets u grow."""
+    past_saddle: bool
+    """Whether the flow has been so near an unstable steady state that a small error could choose its way."""
     blur: Floats
     """For each cell, u's highest terms over its range. They count once they have had that time to matter."""
 
@@ -42,7 +45,7 @@ def heat_flow(newton: Newton, u: Floats, tolerance: float = TOLERANCE) -> Iterat
     linearised, system, loads = newton.linearised, newton.linearised.system, newton.linearised.system.loads
     start, velocity, time, last = u, np.zeros_like(u), 0.0, np.inf
     step = FIRST_STEP / (system.greatest(np.abs(loads.chord(u, velocity))) + system.decay_rate)
-    allowed = tolerance
+    allowed, past_saddle = tolerance, False
     for _ in range(MAX_STEPS):
         if not (
             step > max(SHORTEST_STEP * time, 1 / (STIFFEST * system.decay_rate))
@@ -71,11 +74,14 @@ def heat_flow(newton: Newton, u: Floats, tolerance: float = TOLERANCE) -> Iterat
         step *= min(GROWTH, 0.8 / np.sqrt(error)) if error else GROWTH
         growth = system.greatest(slope)
         if monotone:
-            yield State(u, np.inf, np.zeros(len(system.mesh.cells)))
+            yield State(u, np.inf, past_saddle, np.zeros(len(system.mesh.cells)))
         else:
             terms = np.abs(u[0, system.mesh.cells] @ system.mesh.element.highest_terms.T).max(axis=1)
             pace = speed / (scale * max(growth, system.decay_rate))
-            yield State(u, pace, terms / scale * np.clip(time * growth, 0, 1))
+            # A mode that grows at some rate is its speed over that rate away from its steady state.
+            rate = speed / (NEAR_SADDLE * scale)
+            past_saddle = past_saddle or (rate * last < 1 and not linearised.positive(rate - slope))
+            yield State(u, pace, past_saddle, terms / scale * np.clip(time * growth, 0, 1))
 
 
 def _implicit(
