@@ -59,6 +59,8 @@ def test_every_form_of_input_gives_the_same(operator):
         (lambda op: op(-1, 0, [[2, 0]]), "outside the ball"),
         (lambda op: op(-1, 0, torch.tensor([[0.1j, 0]])), "points are complex"),
         (lambda op: op.at(torch.tensor([[0.1j, 0]])), "points are complex"),
+        (lambda op: op("a", 0, POINTS, parameters={"a": [np.nan, 1]}), "parameter a .* not finite"),
+        (lambda op: op.at(POINTS)(torch.zeros(0, len(op.source_points)), 0), "no rows"),
         (lambda op: op(-1, 0, POINTS, 3), "order = 3"),
         (lambda op: op(-1, 0, np.zeros((3, 4, 2))), r"\(1, count, d\)"),
         (lambda op: op.solve_members(TASK.replace(alpha="u^2"), [0]), "another alpha"),

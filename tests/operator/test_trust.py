@@ -195,3 +195,62 @@ def test_a_root_of_a_negative_u_is_refused_for_each_member():
     assert not solutions.declined.any()
     with pytest.raises(SolveError, match="root of a negative number"):
         built(-1, -0.001, POINTS)
+
+
+HILL = "20*u^2/(1 + u^2)"
+WELL = "2.5e6*exp(-((x - 0.3)^2 + y^2)/0.001^2)"
+
+
+@pytest.mark.parametrize(
+    "equation",
+    [
+        {"alpha": HILL, "f0": -0.01, "guess": "15"},
+        {"alpha": HILL, "f0": -0.01, "guess": "1e4"},
+        {"alpha": f"{HILL} - 80", "f0": -80.01},
+        {"alpha": "200*exp(-((u - 2)/0.15)^2)", "f0": -1, "guess": "3"},
+        {"alpha": "-11 + 400*exp(-((u - 2)/0.1)^2)", "f0": -12},
+        {"alpha": f"3*{HILL}", "f0": -0.01, "guess": "500*exp(-(x^2 + y^2)/0.025^2)"},
+    ],
+    ids=["saturating", "huge guess", "saturating, no guess", "a bump", "a bump, no guess", "a peaked guess"],
+)
+def test_a_flow_that_stops_on_an_upper_branch_is_not_taken_to_reach_the_lower(equation):
+    with pytest.raises(SolveError, match="heat flow"):
+        fbno_operator.solve(problem(DISC, **equation), 1e-3)
+
+
+@pytest.mark.parametrize(
+    ("alpha", "guess"), [(HILL, "0.1"), ("-u^3", "500*exp(-(x^2 + y^2)/0.025^2)"), ("u/(1 + u^2)", "100")]
+)
+def test_a_guess_that_leads_to_the_lower_branch_is_accepted(alpha, guess):
+    assert fbno_operator.solve(problem(DISC, alpha=alpha, f0=-0.01, guess=guess), 1e-3).stable.all()
+
+
+@pytest.mark.parametrize(
+    "equation",
+    [
+        {"alpha": f"{WELL}*(u - 1)", "g": 1},
+        {"alpha": f"{WELL}*u*(1 - u)", "guess": "0.5"},
+        {"alpha": "max(0, -x)*1e4*exp(-((u - 0.37)/1e-5)^2)", "g": "y"},
+        {"alpha": "exp(-20*((x + 0.4)^2 + (y - 0.37)^2))*1e4*exp(-((u - 0.37)/1e-4)^2)", "g": "y"},
+    ],
+    ids=["a well at an equilibrium", "a well at zero", "a layer on one side", "a layer in a patch"],
+)
+def test_a_narrow_feature_of_alpha_counts_wherever_alpha_vanishes(equation):
+    with pytest.raises(AccuracyError, match="narrow feature"):
+        fbno_operator.solve(problem(DISC, **equation), 1e-3)
+
+
+@pytest.mark.parametrize(
+    "equation",
+    [
+        {"alpha": "u^2", "f0": "-a - max(0, b + c + d - 2.9)*max(0, 0.04 - (x - 0.3)^2 - (y - 0.1)^2)^3*1e4"},
+        {"alpha": HILL, "f0": "-a", "guess": "2*(b*c*d)^20"},
+    ],
+    ids=["a source", "a guess"],
+)
+def test_the_specialised_form_refuses_a_corner_that_the_operator_refuses(equation):
+    family = Family(size=200, parameters={"a": (0.01, 0.02), "b": (0, 1), "c": (0, 1), "d": (0, 1)})
+    fast = fbno_operator.specialise(fbno_operator.build(problem(DISC, family, **equation), 1e-3), POINTS[:2])
+    assert fast(a=0.015, b=0.5, c=0.5, d=0.5).isfinite().all()
+    with pytest.raises(SolveError):
+        fast(a=0.015, b=0.99, c=0.99, d=0.99)

@@ -301,7 +301,7 @@ class Refinement:
             self._refusal = OTHER_BRANCH
         else:
             self._refusal = UNDEFINED if end.converged.any() else _DIVERGES
-        return replace(end, converged=leads_to(picard, self.inputs.guess(points), end.u, wanted))
+        return replace(end, converged=leads_to(picard, data, points, end.u, wanted))
 
     def _require_resolvable(
         self, check: ErrorCheck, hidden: UnresolvedFeatures, result: FixedPoint, norms: Tensor

@@ -7,14 +7,15 @@ would cost it a finer grid everywhere. A high difference at the feature's own sc
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
-from fbno_problem import Array, Ball, Domain, Expression, coordinates, polynomial_in
+from fbno_problem import Array, Ball, Domain, Expression, Problem, coordinates, derivative, polynomial_in
 from fbno_problem.evaluation import evaluate
 from fbno_problem.expression import apply, number, symbol
 from fbno_problem.features import Features, narrow_features
-from fbno_problem.intervals import Interval, enclose_on_boxes
+from fbno_problem.intervals import Interval, enclose, enclose_on_boxes
 
 _ORDER = 8  # of the difference: up to 70 times a peak's height, and next to nothing for a smooth function
 _STEPS = np.arange(-_ORDER, _ORDER + 1)  # where a line through the feature is sampled
@@ -23,6 +24,10 @@ _STEPS = np.arange(-_ORDER, _ORDER + 1)  # where a line through the feature is s
 _WIDE = 1 / 32
 _FULL = 0.1  # the least difference over the values' range, for a ridge three times as wide as was said
 _CIRCLE = Ball(radius=1, dimension=2)
+_DEEP = (
+    0.1  # a well whose own potential at its centre is below this cannot decide stability alone: that takes 1
+)
+_PLACES, _CANDIDATES = 8, 2048  # at which alpha is searched along u, and the points that they are chosen from
 _PEAK = 3  # the most by which a peak is higher than the lines show
 _SMOOTH = 0.03  # below this share of that, a peak is about 1e-4 of its background's change around it
 
@@ -80,19 +85,59 @@ def confirmed_features(
     return replace(found, masses=found.masses * shares * heights)[shares > _SMOOTH]
 
 
+def narrow_wells(problem: Problem, low: Array, high: Array) -> Features:
+    """Narrow peaks of alpha's slope, for u from `low` to `high`, that are deep enough to make a solution unstable.
+
+    alpha itself may vanish there. Each gets the mass of a source as large as u, so it is resolved or refused.
+    """
+    slope, domain, d = derivative(problem.alpha, "u"), problem.domain, problem.dimension
+    if not len(found := confirmed_features(slope, domain, {}, u=(low, high))):
+        return found
+    own = {"u": Interval(low[found.members], high[found.members])}
+    found = found[enclose_on_boxes(slope, found.centres, 2 * found.widths, own).high > 0]
+    kernel = np.log(2 * domain.size / found.widths) if d == 2 else found.widths ** (2.0 - d)
+    potentials = found.masses * kernel / (2 * np.pi * np.linalg.eigvalsh(problem.gamma)[0])
+    sizes = np.maximum(-low, high)[found.members]
+    deep = np.bincount(found.members, potentials, len(low))[found.members] > _DEEP
+    return replace(found, masses=found.masses * np.where(sizes > 0, sizes, 1))[deep]
+
+
+@lru_cache(64)
+def _along_u(alpha: Expression, domain: Domain, start: float, end: float) -> Features:
+    """alpha's features on a circle whose first coordinate stands for u, from `start` to `end`.
+
+    x is fixed at some point, and then wherever each product of a function of x and one of u varies most with u.
+    """
+    axes, points = coordinates(domain.dimension), domain.interior(_CANDIDATES)
+    ranges = {name: Interval(x, x) for name, x in zip(axes, points.T, strict=True)} | {
+        "u": Interval(start, end)
+    }
+    places = [tuple(domain.interior(3)[1])]
+    for node in alpha.nodes:
+        mixed = node.op in ("mul", "div") and "u" in node.symbols and len(node.symbols) > 1
+        if mixed and polynomial_in(node, "u") is None:
+            low, high = enclose(node, ranges)
+            places.append(tuple(points[np.argmax(high - low)]))
+
+    def search(place: tuple[float, ...]) -> Features:
+        fixed = dict(zip(axes, map(number, place), strict=True))
+        fixed["u"] = symbol("x1") * ((end - start) / 2) + (start + end) / 2
+        along = alpha.fold(lambda node, args: apply(node.op, *args) if args else fixed.get(node.name, node))
+        return confirmed_features(along, _CIRCLE, {}, on_boundary=True)
+
+    return Features.join([search(place) for place in list(dict.fromkeys(places))[:_PLACES]], 2)
+
+
 def features_in_u(alpha: Expression, domain: Domain, nodes: Array, u: Array) -> Features:
     """A narrow peak of alpha in u makes a thin layer along a level set. Each is placed at the node nearest to it."""
     low, high, d = u.min(axis=1), u.max(axis=1), domain.dimension
     if polynomial_in(alpha, "u") is not None or not (high > low).any():
         return Features.join([], d)
-    # The search runs along a circle whose first coordinate stands for u. Its range is rounded, so that it recurs.
+    # The range is rounded, so that it recurs.
     unit = 2.0 ** math.ceil(math.log2(high.max() - low.min()) - 3)
     start, end = math.floor(low.min() / unit) * unit, math.ceil(high.max() / unit) * unit
     middle, half = (start + end) / 2, (end - start) / 2
-    fixed = dict(zip(coordinates(d), map(number, domain.interior(3)[1]), strict=True))
-    fixed["u"] = symbol("x1") * half + middle
-    along = alpha.fold(lambda node, args: apply(node.op, *args) if args else fixed.get(node.name, node))
-    found = confirmed_features(along, _CIRCLE, {}, on_boundary=True)
+    found = _along_u(alpha, domain, start, end)
     levels = middle + half * found.centres[:, 0]
     members, which = np.nonzero((low[:, None] < levels) & (levels < high[:, None]))
     found, shares = found[which], half / (high - low)[members]

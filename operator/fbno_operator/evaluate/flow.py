@@ -3,19 +3,29 @@
 The flow starts from the solution without alpha, or from the problem's guess. Picard's iteration takes another
 path, and may end on another branch. The flow's distance from a solution obeys a linear equation whose
 coefficient is a secant of alpha, so it dies out if that equation is stable for the largest secant within that
-distance. Until that holds, the flow is followed in small steps.
+distance. Until that holds, the flow is followed in small steps. The secants are bounded by interval arithmetic,
+since samples step over a bump of alpha, and over the knee of one that saturates.
 """
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from fbno_problem import coordinates, derivative
+from fbno_problem.expression import U, apply, symbol
+from fbno_problem.intervals import Interval, enclose
+
 from ..bases import Linear
+from ..frozen import array
 from ..network import Pointwise
+from .inputs import SampledInputs
 from .picard import Picard, nudge, secant, tangent
 
-# The secants that are tried, as shares of the flow's distance. It may grow a little before it falls.
-_SECANTS = (0.25, 0.5, 0.85, 1.25)
+_GROWTH = 1.25  # the flow's distance may grow by this factor before it falls
+_HALVINGS = 10  # of that distance: alpha's slope is bounded between each and the next
+_PIECES = 64  # of a member's whole range, for the first and cheapest bound
+_HIDDEN = 1.5  # a guess that goes this many times further from u than at any node has a peak between them
 _POWERS = 4  # of G's product with the slope, which show stability cheaply unless it is marginal
 _KRYLOV = 30  # vectors of Arnoldi's method: three digits at any condition that damped Picard can bear
 _STEPS_PER_GROWTH = 8  # time steps within the time in which alpha's largest slope multiplies u by e
@@ -39,21 +49,71 @@ def stable(green: Linear, slope: Tensor) -> Tensor:
     return shown | (finite & (largest < 1))
 
 
+class _Slope:
+    """Upper bounds on the derivative of alpha by u, at some points in the user's coordinates."""
+
+    def __init__(self, data: SampledInputs, points: Tensor) -> None:
+        alpha = data.inputs.problem.alpha
+        self._values = dict(zip(coordinates(points.shape[1]), array(points).T[:, None], strict=True))
+        if data.monomials:
+            self._values = {f"c{h}": array(c[:, : len(points)]) for h, c in enumerate(data.monomials) if h}
+            alpha = apply("add", 0, *(symbol(name) * U**h for h, name in enumerate(self._values, 1)))
+        self._slope = derivative(alpha, "u")
+
+    def anywhere(self, low: Tensor, high: Tensor) -> Tensor:
+        """For each member, at any of the points and for any u between its `low` and `high`."""
+        ranges = {
+            name: Interval(values.min(axis=1, keepdims=True), values.max(axis=1, keepdims=True))
+            for name, values in self._values.items()
+        }
+        ends = np.linspace(array(low), array(high), _PIECES + 1, axis=1)
+        bounds = enclose(self._slope, ranges | {"u": Interval(ends[:, :-1], ends[:, 1:])}).high
+        return low.new_tensor(np.broadcast_to(bounds, (len(low), _PIECES)).max(axis=1))
+
+    def between(self, one: Tensor, other: Tensor, members: Tensor) -> Tensor:
+        """At each point, for the chosen members. The others get zero."""
+        rows, bounds = members.cpu().numpy(), torch.zeros_like(one)
+        own = {name: values if len(values) == 1 else values[rows] for name, values in self._values.items()}
+        ranges = {name: Interval(values, values) for name, values in own.items()}
+        ends = array(one[members]), array(other[members])
+        ranges["u"] = Interval(np.minimum(*ends), np.maximum(*ends))
+        bounds[members] = one.new_tensor(enclose(self._slope, ranges).high)
+        return bounds
+
+
 def leads_to(
-    equation: Picard, guess: Tensor | None, u: Tensor, wanted: Tensor, follow: bool = True
+    equation: Picard, data: SampledInputs, nodes: Tensor, u: Tensor, wanted: Tensor, follow: bool = True
 ) -> Tensor:
     """Whether the flow is shown to end at u, for the `wanted` members. `equation` has the exact alpha and -f0.
 
     Without `follow`, it must be shown from where the flow starts.
     """
-    green, alpha = equation.green, equation.alpha
-    flow = equation.u(equation.forcing) if guess is None else guess.expand_as(u)
-    arrived, pending = (flow == u).all(dim=1), wanted.clone()
+    green, alpha, slopes = equation.green, equation.alpha, _Slope(data, nodes)
+    flow, unsampled = equation.u(equation.forcing), torch.zeros_like(u[:, :2])
+    if (guess := data.inputs.guess(nodes)) is not None:
+        flow, extremes = guess.expand_as(u), data.inputs.guess_range(nodes)
+        unsampled = extremes - torch.stack(u.aminmax(dim=1), dim=1)
+    # The nodes cannot follow a peak that they miss, so for those members nothing but the start counts.
+    beyond = torch.maximum(-unsampled[:, 0], unsampled[:, 1])
+    hidden = beyond > _HIDDEN * (flow - u).abs().amax(dim=1) + nudge(u)[:, 0]
+    unsampled = unsampled * hidden[:, None]
+
+    def reaches() -> tuple[Tensor, Tensor]:
+        """How far below and above u the flow may get, for each member."""
+        (below, above), least = (flow - u).aminmax(dim=1, keepdim=True), 4 * nudge(u)
+        below, above = torch.minimum(below, unsampled[:, :1]), torch.maximum(above, unsampled[:, 1:])
+        return _GROWTH * torch.minimum(below, -least), _GROWTH * torch.maximum(above, least)
+
+    below, above = reaches()
+    largest = slopes.anywhere((u + below).amin(dim=1), (u + above).amax(dim=1))
+    arrived = ((flow == u).all(dim=1) & ~hidden) | _below_first_eigenvalue(green, largest, u, wanted)
+    pending = wanted & ~arrived
     for _ in range(_MAX_TESTS):
-        pending &= ~arrived
-        slope = torch.where(pending[:, None], _largest_secant(alpha, u, flow), 0)
+        if not pending.any():
+            break
+        slope = torch.maximum(*(_largest_secant(alpha, slopes, u, reach, pending) for reach in reaches()))
         arrived |= pending & stable(green, slope)
-        if not (pending := pending & ~arrived).any() or not follow:
+        if not (pending := pending & ~arrived & ~hidden).any() or not follow:
             break
         for _ in range(_STEPS_PER_TEST):
             step = _time_step(equation, flow, slope)
@@ -65,14 +125,29 @@ def leads_to(
     return arrived & wanted
 
 
-def _largest_secant(alpha: Pointwise, u: Tensor, flow: Tensor) -> Tensor:
-    """At each node, between u and any value that is as far above or below it as the flow is anywhere."""
-    (below, above), least = (flow - u).aminmax(dim=1, keepdim=True), nudge(u) / _SECANTS[0]
-    slope = tangent(alpha, u)
-    for reach in (torch.minimum(below, -least), torch.maximum(above, least)):
-        for share in _SECANTS:
-            slope = torch.maximum(slope, secant(alpha, u, u + share * reach))
-    return slope
+def _below_first_eigenvalue(green: Linear, slopes: Tensor, u: Tensor, wanted: Tensor) -> Tensor:
+    """As `stable` for one constant slope for each member, which one row shows for them all."""
+    power, shown = torch.ones_like(u[:1]), slopes <= 0
+    for exponent in range(1, _POWERS + 1):
+        if (shown | ~wanted).all():
+            break
+        power = green(power)
+        shown |= slopes * power.max() ** (1 / exponent) < 1
+    return shown
+
+
+def _largest_secant(alpha: Pointwise, slopes: _Slope, u: Tensor, reach: Tensor, members: Tensor) -> Tensor:
+    """At each node of these members, a bound on the secants from u to any value up to u + reach."""
+    near, to_near = torch.zeros_like(reach), tangent(alpha, u)
+    largest = to_near
+    for halvings in range(_HALVINGS, -1, -1):
+        far = reach / 2**halvings
+        to_far = secant(alpha, u, u + far)
+        # A secant is a mean slope. Where the slope has no bound, as at a root, the sample must do.
+        bound = torch.lerp(slopes.between(u + near, u + far, members), to_near, near / far)
+        largest = torch.maximum(largest, torch.where(bound.isfinite(), torch.maximum(bound, to_far), to_far))
+        near, to_near = far, to_far
+    return torch.where(members[:, None], largest, 0)
 
 
 def _time_step(equation: Picard, flow: Tensor, secants: Tensor) -> Tensor:

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from fbno_problem import Array, Expression, InputError, Problem, coordinates
-from fbno_problem.features import Features
+from fbno_problem.features import Features, narrow_features
 
-from ..frozen import tensor
+from ..frozen import array, tensor
 from ..network import Pointwise, exact_alpha, horner, sample_expression, translate_in_blocks
-from .features import confirmed_features, features_in_u
+from .features import confirmed_features, features_in_u, narrow_wells
 
 Function: TypeAlias = (
     "float | str | Expression | Tensor | Array | Callable[[Tensor], Any] | Sequence[Function]"
@@ -21,6 +21,8 @@ Function: TypeAlias = (
 """A number, an expression, values at the operator's own points, a callable on points, or a list of these."""
 Parameters = Mapping[str, Tensor | Array | Sequence[float] | float]
 """For each symbol in an expression, its value for each member."""
+
+_GUESS_POINTS = 4096  # enough to show a peak that is too wide to be found as a narrow feature
 
 
 def _real(name: str, given: Any, like: Tensor) -> Tensor:
@@ -103,6 +105,9 @@ class Inputs:
             return [self._parsed(key, item) for item in function]
         if not isinstance(function, str):
             return function
+        for name, values in self.parameters.items():
+            if not values.isfinite().all():
+                raise InputError(f"the parameter {name} has a value that is not finite; give finite numbers")
         ranges = {
             name: (values.min().item(), values.max().item()) for name, values in self.parameters.items()
         }
@@ -132,8 +137,7 @@ class Inputs:
         """Where the heat flow starts, if the problem says so: a row for each member, or one for all."""
         if (guess := self.problem.guess) is None:
             return None
-        wrapped = _wrapped(self.f0) or _wrapped(self.g)
-        given = {**(wrapped[1] if wrapped else {}), **self.parameters}
+        given = self._guess_parameters()
         if missing := sorted(guess.symbols - {*coordinates(points.shape[1]), *given}):
             raise InputError(
                 f"guess = {self.problem.equation.guess!r} chooses the solution, and needs {', '.join(missing)}; "
@@ -143,6 +147,21 @@ class Inputs:
             guess, points, {name: torch.as_tensor(v).to(points) for name, v in given.items()}
         )
         return values.expand(len(values) if values.ndim == 2 else 1, len(points))
+
+    def guess_range(self, like: Tensor) -> Tensor:
+        """The guess's least and greatest value, at its narrow features and many other points. A row as for `guess`."""
+        guess, domain = self.problem.guess, self.problem.domain
+        assert guess is not None
+        given = {name: array(torch.as_tensor(v)) for name, v in self._guess_parameters().items()}
+        peaks = narrow_features(guess, domain, given).centres
+        points = np.vstack([domain.interior(_GUESS_POINTS), np.unique(peaks[domain.inside(peaks)], axis=0)])
+        values = self.guess(like.new_tensor(points))
+        assert values is not None
+        return torch.stack(values.aminmax(dim=1), dim=1)
+
+    def _guess_parameters(self) -> dict[str, Array | Tensor]:
+        wrapped = _wrapped(self.f0) or _wrapped(self.g)
+        return {**(wrapped[1] if wrapped else {}), **self.parameters}
 
     def data_features(self, count: int, on_boundary: bool) -> Features:
         """The narrow features of f0, or of g, for a batch of `count` members."""
@@ -155,9 +174,13 @@ class Inputs:
         problem, low, high = self.problem, u.min(axis=1), u.max(axis=1)
         if self.alpha is None:
             in_x = confirmed_features(problem.alpha, problem.domain, {}, u=(low, high))
-            return Features.join(
-                [in_x, features_in_u(problem.alpha, problem.domain, nodes, u)], problem.dimension
-            )
+            parts = [in_x, features_in_u(problem.alpha, problem.domain, nodes, u)]
+            if "u" in problem.alpha.symbols and len(problem.alpha.symbols) > 1:
+                if problem.guess is not None:
+                    least, greatest = array(self.guess_range(tensor(0))).T
+                    low, high = np.minimum(low, least), np.maximum(high, greatest)
+                parts.append(narrow_wells(problem, low, high))
+            return Features.join(parts, problem.dimension)
         terms, largest = [self._narrow(a, len(low), False) for a in self.alpha], np.maximum(-low, high)
         scaled = [replace(f, masses=f.masses * largest[f.members] ** h) for h, f in enumerate(terms)]
         return Features.join(scaled, problem.dimension)
@@ -188,6 +211,8 @@ class Inputs:
             *(self.sample("a coefficient of alpha", a, points, offered[0]) for a in self.alpha or ()),
         ]
         counts = {len(values) for values in (*samples, *self.parameters.values())} - {1}
+        if 0 in counts:
+            raise InputError("the inputs have no rows; give at least one member")
         if len(counts) > 1:
             raise InputError(f"the inputs must have one number of members, but have {sorted(counts)}")
         f0, g, *monomials = (values.expand(max(counts, default=1), -1) for values in samples)

@@ -12,7 +12,7 @@ goes through the whole operator instead.
 from bisect import bisect_left
 from collections.abc import Callable
 from functools import cache
-from itertools import islice
+from itertools import islice, product
 
 import numpy as np
 import scipy.linalg
@@ -37,6 +37,7 @@ _HELD_OUT, _FULLY_CHECKED = 128, 32
 # A feature that few members have could escape the chosen nodes. So this many members' data are scanned at
 # every node, and the most unusual join both the basis's members and the held-out ones.
 _SCANNED, _UNUSUAL = 8192, 24
+_NOISE = 1e-12  # a direction with this share of the largest singular value is rounding
 _OVERSAMPLING = 1.2  # nodes for each basis function; the surplus steadies the fit and shows its misfit
 _OUTLIER = 3.0  # times the largest misfit or increment of a held-out member
 # The network's own error grows with u, and where u cancels. It is known only for the fully checked members.
@@ -131,6 +132,8 @@ def specialise(operator: NeuralOperator, points: ArrayLike, progress: Progress |
     plain = ReducedBasis(
         operator=operator, outputs=outputs, source=None, boundary=None, coefficients=None, limits=None
     )
+    if problem.guess is not None and not problem.guess.symbols.isdisjoint(problem.parameter_names):
+        return plain  # no indicator reads the guess, and a rare member's may choose another branch
     # Other draws than the family's own members, which so remain a fair test.
     family = problem.family.model_copy(
         update={"seed": problem.family.seed + 1, "size": _HELD_OUT + _DRAWS[-1]}
@@ -162,7 +165,7 @@ def _one_branch(operator: NeuralOperator, inputs: Inputs) -> bool:
     data, points = operator.sample(inputs), operator.own_points[0]
     picard, _ = operator.picard(data)
     u, equation = picard.u(picard.source(operator.steps)), exact_equation(operator, data, picard)
-    return bool(leads_to(equation, inputs.guess(points), u, u.isfinite().all(dim=1), follow=False).all())
+    return bool(leads_to(equation, data, points, u, u.isfinite().all(dim=1), follow=False).all())
 
 
 def _unusual(operator: NeuralOperator, typical: Array) -> Array:
@@ -173,11 +176,35 @@ def _unusual(operator: NeuralOperator, typical: Array) -> Array:
         sampled = operator.sample(Inputs.of_rows(problem, rows))
         return torch.cat([normalize(sampled.f0), normalize(sampled.g)], dim=1)
 
-    span = torch.linalg.qr(data(typical).T)[0]
-    rows = np.asarray(problem.parameters(range(min(problem.size, _SCANNED))))
-    blocks = (data(rows[start : start + _BATCH]) for start in range(0, len(rows), _BATCH))
-    distances = torch.cat([(block - block @ span @ span.T).norm(dim=1) for block in blocks])
-    return np.take(rows, distances.argsort(descending=True)[:_UNUSUAL].cpu().numpy(), axis=0)
+    _, sizes, directions = torch.linalg.svd(data(typical), full_matrices=False)
+    span = directions[sizes > _NOISE * sizes[0]]
+
+    def distances(rows: Array) -> Tensor:
+        blocks = (data(rows[start : start + _BATCH]) for start in range(0, len(rows), _BATCH))
+        return torch.cat([(block - block @ span.T @ span).norm(dim=1) for block in blocks])
+
+    members, corners = np.asarray(problem.parameters(range(min(problem.size, _SCANNED)))), _corners(problem)
+    of_members, of_corners = distances(members), distances(corners)
+    # An ordinary corner is only a little harder than the members, and need not be held to eps.
+    ordinary = of_corners <= max(_OUTLIER * of_members.max().item(), operator.eps)
+    furthest = torch.cat([of_members, of_corners.masked_fill(ordinary, -1)]).argsort(descending=True)
+    return np.take(
+        np.vstack([members, corners]), furthest[: min(_UNUSUAL, len(members))].cpu().numpy(), axis=0
+    )
+
+
+def _corners(problem: Problem) -> Array:
+    """Of the parameters' ranges, where a drawn member hardly ever falls: all of them, or a batch at random."""
+    assert problem.family is not None
+    ranges = problem.family.parameters
+    if 2 ** len(ranges) <= _BATCH:
+        ends = np.array(list(product((0, 1), repeat=len(ranges))))
+    else:
+        ends = np.random.default_rng(0).integers(2, size=(_BATCH, len(ranges)))
+    rows = np.repeat(np.asarray(problem.parameters([0])), len(ends), axis=0)
+    for name, end in zip(ranges, ends.T, strict=True):
+        rows[:, problem.parameter_names.index(name)] = np.take(ranges[name], end)
+    return rows
 
 
 def _search(plain: ReducedBasis, drawn: Problem, draws: int) -> ReducedBasis | None:

@@ -59,7 +59,7 @@ def _check(
     equation = exact_equation(network, data, picard)
     depends_on_u = len(data.monomials) > 1 if data.monomials else "u" in alpha.symbols
     if depends_on_u:
-        refuse((error <= 1) & ~leads_to(equation, inputs.guess(nodes), u, error <= 1), OTHER_BRANCH)
+        refuse((error <= 1) & ~leads_to(equation, data, nodes, u, error <= 1), OTHER_BRANCH)
 
     def gradient_error() -> Tensor:
         """It repeats the estimate, whose arrays are too large to keep for every call."""
