@@ -10,6 +10,8 @@ from fbno_problem import Array
 from ..frozen import Frozen, array, kept, tensor
 from .box import Box, Geometry
 
+_OPPOSED = -0.5  # two normals with a smaller cosine than this belong to different sides
+
 
 class Nodes(Frozen, tag="nodes"):
     """Scattered nodes, over which a mean stands for an integral."""
@@ -91,13 +93,17 @@ def make_grid(geometry: Geometry, resolution: int, degree: int) -> Grid:
     return Grid(shape=shape, index=torch.from_numpy(index), nodes=tensor(np.vstack([cells[index], edge])))
 
 
-def thin(points: Array, spacing: Array) -> list[int]:
-    """The indices of points that keep each one's spacing clear of the later ones."""
+def thin(points: Array, spacing: Array, normals: Array | None = None) -> list[int]:
+    """The indices of points that keep each one's spacing clear of the later ones.
+
+    With `normals`, a point does not stand for those on the far side of a thin wall or slot, however near.
+    """
     tree = KDTree(points, balanced_tree=False, compact_nodes=False)
     covered = np.zeros(len(points), dtype=bool)
     kept = []
     for i in range(len(points)):
         if not covered[i]:
             kept.append(i)
-            covered[tree.query_ball_point(points[i], spacing[i], return_sorted=False)] = True
+            near = np.array(tree.query_ball_point(points[i], spacing[i], return_sorted=False))
+            covered[near if normals is None else near[normals[near] @ normals[i] > _OPPOSED]] = True
     return kept

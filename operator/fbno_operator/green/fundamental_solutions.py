@@ -176,7 +176,7 @@ class Placement:
 
     def _spread(self, factor: float, seed: int) -> Surface:
         pool = self.geometry.boundary(self._pool_size, seed)
-        kept = thin(pool.points, factor * self.spacing.at(pool.points))
+        kept = thin(pool.points, factor * self.spacing.at(pool.points), pool.normals)
         owners = KDTree(pool.points[kept]).query(pool.points)[1]
         return Surface(pool.points[kept], pool.normals[kept], np.bincount(owners, pool.weights, len(kept)))
 
