@@ -205,13 +205,22 @@ WELL = "2.5e6*exp(-((x - 0.3)^2 + y^2)/0.001^2)"
     "equation",
     [
         {"alpha": HILL, "f0": -0.01, "guess": "15"},
-        {"alpha": HILL, "f0": -0.01, "guess": "1e4"},
+        {"alpha": "2.3*exp(u/(1 + 0.2*u))", "guess": "1000"},
         {"alpha": f"{HILL} - 80", "f0": -80.01},
         {"alpha": "200*exp(-((u - 2)/0.15)^2)", "f0": -1, "guess": "3"},
-        {"alpha": "-11 + 400*exp(-((u - 2)/0.1)^2)", "f0": -12},
         {"alpha": f"3*{HILL}", "f0": -0.01, "guess": "500*exp(-(x^2 + y^2)/0.025^2)"},
+        {"alpha": "u^2", "f0": -0.01, "guess": "1e5*exp(-(x^2 + y^2)/0.02^2)"},
+        {"alpha": HILL, "f0": -0.01, "guess": "5.4*exp(-(x^2 + y^2)/0.02)"},
     ],
-    ids=["saturating", "huge guess", "saturating, no guess", "a bump", "a bump, no guess", "a peaked guess"],
+    ids=[
+        "saturating",
+        "ignition",
+        "saturating, no guess",
+        "a bump",
+        "a peaked guess",
+        "blow-up",
+        "near the edge",
+    ],
 )
 def test_a_flow_that_stops_on_an_upper_branch_is_not_taken_to_reach_the_lower(equation):
     with pytest.raises(SolveError, match="heat flow"):

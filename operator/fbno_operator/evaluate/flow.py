@@ -25,6 +25,7 @@ from .picard import Picard, nudge, secant, tangent
 _GROWTH = 1.25  # the flow's distance may grow by this factor before it falls
 _HALVINGS = 10  # of that distance: alpha's slope is bounded between each and the next
 _PIECES = 64  # of a member's whole range, for the first and cheapest bound
+_MARGIN = 1.25  # a guess must lead to the same solution with its variation this many times as large
 _HIDDEN = 1.5  # a guess that goes this many times further from u than at any node has a peak between them
 _POWERS = 4  # of G's product with the slope, which show stability cheaply unless it is marginal
 _KRYLOV = 30  # vectors of Arnoldi's method: three digits at any condition that damped Picard can bear
@@ -88,11 +89,26 @@ def leads_to(
 
     Without `follow`, it must be shown from where the flow starts.
     """
-    green, alpha, slopes = equation.green, equation.alpha, _Slope(data, nodes)
-    flow, unsampled = equation.u(equation.forcing), torch.zeros_like(u[:, :2])
-    if (guess := data.inputs.guess(nodes)) is not None:
-        flow, extremes = guess.expand_as(u), data.inputs.guess_range(nodes)
-        unsampled = extremes - torch.stack(u.aminmax(dim=1), dim=1)
+    slopes = _Slope(data, nodes)
+    if (guess := data.inputs.guess(nodes)) is None:
+        return _arrives(
+            equation, slopes, equation.u(equation.forcing), torch.zeros_like(u[:, :2]), u, wanted, follow
+        )
+    unsampled = data.inputs.guess_range(nodes) - torch.stack(u.aminmax(dim=1), dim=1)
+    arrived = _arrives(equation, slopes, guess.expand_as(u), unsampled, u, wanted, follow)
+    # The grid was chosen for u and not for the guess, so it places a basin's edge only roughly.
+    doubtful = arrived & (guess != guess[:, :1]).any(dim=1) & (guess != u).any(dim=1)
+    if doubtful.any():
+        sharper = torch.lerp(guess.mean(dim=1, keepdim=True), guess, _MARGIN).expand_as(u)
+        arrived &= ~doubtful | _arrives(equation, slopes, sharper, unsampled, u, doubtful, follow)
+    return arrived
+
+
+def _arrives(
+    equation: Picard, slopes: _Slope, flow: Tensor, unsampled: Tensor, u: Tensor, wanted: Tensor, follow: bool
+) -> Tensor:
+    """From the start `flow`, whose true least and greatest values differ from u's by the two columns of `unsampled`."""
+    green, alpha = equation.green, equation.alpha
     # The nodes cannot follow a peak that they miss, so for those members nothing but the start counts.
     beyond = torch.maximum(-unsampled[:, 0], unsampled[:, 1])
     hidden = beyond > _HIDDEN * (flow - u).abs().amax(dim=1) + nudge(u)[:, 0]
