@@ -269,11 +269,7 @@ def test_the_specialised_form_refuses_a_corner_that_the_operator_refuses(equatio
 @pytest.mark.parametrize("dimension", [2, 3])
 def test_both_sides_of_a_thin_shell_are_fitted(dimension, inner):
     shell = Shell(inner_radius=inner, outer_radius=1, dimension=dimension)
-    try:
-        solution, points = fbno_operator.solve(problem(shell, f0=-1), 1e-2), shell.interior(2000, seed=5)
-    except AccuracyError:
-        assert dimension == 3
-        return
+    solution, points = fbno_operator.solve(problem(shell, f0=-1), 1e-2), shell.interior(2000, seed=5)
     r = np.linalg.norm(points, axis=1)
     harmonic = np.log(r) / np.log(inner) if dimension == 2 else (1 / r - 1) / (1 / inner - 1)
     truth = (1 - r**2 - (1 - inner**2) * harmonic) / (2 * dimension)

@@ -205,7 +205,9 @@ class Placement:
         # s / (2 pi). Twice that allows for its longer waves.
         depths = self.spacing.at(checked.points) / math.pi
         nearest_feet = KDTree(feet.points).query(checked.points)[1]
-        depths *= 1 + _HOLE_REACH * np.minimum(spacing / room, 1)[nearest_feet]
+        # In the plane, the square of a dipole's field sums to the logarithm of the domain's size over the hole's.
+        reach = _HOLE_REACH * (np.maximum(-np.log(2 * room), 1) if geometry.dimension == 2 else 1)
+        depths *= 1 + (reach * np.minimum(spacing / room, 1))[nearest_feet]
         return HarmonicFit(
             poles=poles,
             points=points,
