@@ -29,9 +29,18 @@ TIGHTER = (
     "flat-data-radial",
     "flat-data-nonradial",
 )
+BEYOND_THE_LIMITS = ("charge-on-constant", "charge-on-constant-3d", "dead-core")
 
 
-@pytest.mark.parametrize("name", [name for name, known in EXPECTED.items() if "u" in known])
+@pytest.mark.parametrize("name", BEYOND_THE_LIMITS)
+def test_a_known_answer_beyond_the_limits_is_refused(name):
+    with pytest.raises(AccuracyError, match=r"narrow feature|out of reach"):
+        fbno_operator.solve(case(name), 1e-4)
+
+
+@pytest.mark.parametrize(
+    "name", [name for name, known in EXPECTED.items() if "u" in known and name not in BEYOND_THE_LIMITS]
+)
 def test_known_answers(name):
     known, eps = EXPECTED[name], 1e-5 if name in TIGHTER else 1e-4
     solution = fbno_operator.solve(case(name), eps)

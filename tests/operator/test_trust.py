@@ -274,3 +274,10 @@ def test_both_sides_of_a_thin_shell_are_fitted(dimension, inner):
     harmonic = np.log(r) / np.log(inner) if dimension == 2 else (1 / r - 1) / (1 / inner - 1)
     truth = (1 - r**2 - (1 - inner**2) * harmonic) / (2 * dimension)
     assert relative(solution.evaluate(points)[0], truth) <= 1e-2
+
+
+def test_a_g_that_is_steep_across_a_thin_wall_is_no_narrow_feature():
+    shell, squared = Shell(inner_radius=0.936, outer_radius=1, dimension=2), "(x^2 + y^2)"
+    task = problem(shell, g=f"(1 - {squared})/(1 - 0.936^2)*(1 + x/{squared}^0.5)")
+    edge = shell.boundary(200).points
+    assert relative(fbno_operator.solve(task).evaluate(edge)[0], evaluate(task.g, edge)) < 1e-3

@@ -69,7 +69,9 @@ def find_unresolved(
     seen = seen_width(box, grid.shape)
     inner = inner[inner.widths < (widest[0] if widest else seen)]
     watched = array(box.physical(torch.cat([checks, probes])))
-    gaps = KDTree(watched).query(outer.centres, _CHECKS_ACROSS)[0][:, -1] if len(outer) else np.zeros(0)
+    gaps = np.zeros(0)
+    if len(outer):  # one that spans a thin wall has its centre inside, where no check ever comes near
+        gaps = KDTree(watched).query(domain.nearest(outer.centres).points, _CHECKS_ACROSS)[0][:, -1]
     outer = outer[outer.widths < (np.minimum(gaps, widest[1]) if widest else gaps)]
     if not len(inner) + len(outer):
         return None
