@@ -127,12 +127,13 @@ def _arrives(
     for _ in range(_MAX_TESTS):
         if not pending.any():
             break
-        slope = torch.maximum(*(_largest_secant(alpha, slopes, u, reach, pending) for reach in reaches()))
-        arrived |= pending & stable(green, slope)
+        bound, sampled = torch.maximum(*(_largest_secant(alpha, slopes, u, to, pending) for to in reaches()))
+        arrived |= pending & stable(green, bound)
         if not (pending := pending & ~arrived & ~hidden).any() or not follow:
             break
         for _ in range(_STEPS_PER_TEST):
-            step = _time_step(equation, flow, slope)
+            # Not the bound: a step far shorter than the grid resolves is unstable.
+            step = _time_step(equation, flow, sampled)
             flow = flow + step
         moved = step.norm(dim=1)
         resting = pending & (moved <= _AT_REST * (flow - u).norm(dim=1))
@@ -153,17 +154,18 @@ def _below_first_eigenvalue(green: Linear, slopes: Tensor, u: Tensor, wanted: Te
 
 
 def _largest_secant(alpha: Pointwise, slopes: _Slope, u: Tensor, reach: Tensor, members: Tensor) -> Tensor:
-    """At each node of these members, a bound on the secants from u to any value up to u + reach."""
+    """At each node of these members, a bound on the secants from u up to u + reach, and the largest sampled one."""
     near, to_near = torch.zeros_like(reach), tangent(alpha, u)
-    largest = to_near
+    largest = sampled = to_near
     for halvings in range(_HALVINGS, -1, -1):
         far = reach / 2**halvings
         to_far = secant(alpha, u, u + far)
         # A secant is a mean slope. Where the slope has no bound, as at a root, the sample must do.
         bound = torch.lerp(slopes.between(u + near, u + far, members), to_near, near / far)
+        sampled = torch.maximum(sampled, to_far)
         largest = torch.maximum(largest, torch.where(bound.isfinite(), torch.maximum(bound, to_far), to_far))
         near, to_near = far, to_far
-    return torch.where(members[:, None], largest, 0)
+    return torch.where(members[:, None], torch.stack([largest, sampled]), 0)
 
 
 def _time_step(equation: Picard, flow: Tensor, secants: Tensor) -> Tensor:
