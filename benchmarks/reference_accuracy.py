@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import fbno_problem as fp
-from fbno_problem.evaluation import evaluate
+from fbno_problem.expressions import evaluate
 from fbno_reference import Solutions, solve
 from shared import FULL_GAMMA, filleted_box
 

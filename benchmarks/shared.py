@@ -1,7 +1,7 @@
 """What several benchmarks use."""
 
 from fbno_problem import Solid
-from fbno_problem.cad import gmsh_session
+from fbno_problem.domains import gmsh_session
 from fbno_verification.measure import least_seconds
 
 FULL_GAMMA = [[1, 0.3, 0.1], [0.3, 0.8, -0.2], [0.1, -0.2, 0.6]]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fbno_problem import DEFAULT_EPS, InputError, Problem, Progress, Solutions, SolveError
-from fbno_problem.evaluation import evaluate
+from fbno_problem.expressions import evaluate
 from fbno_verification.measure import relative_errors
 
 MAX_IN_MEMORY = 20_000  # members; a larger family belongs in a batch job's file

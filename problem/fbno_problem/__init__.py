@@ -1,53 +1,40 @@
 """What the two solvers must agree on: domains, equations, families and the files that hold them."""
 
-from .algebra import derivative, polynomial_in, separate
-from .arrays import Array
-from .domain import Domain, Surface
-from .equation import Equation
-from .errors import AccuracyError, InputError, SolveError
-from .expression import Expression, coordinates
-from .family import Family
-from .files import load, read_points, replacing, write_whole
-from .parser import parse
-from .problem import Problem
-from .sobolev import SobolevBall
-from .solid import Solid
-from .solutions import DEFAULT_EPS, OFFSET_RATIO, Progress, Solutions, require_eps
-from .starlike import Ellipsoid, Star, Superellipsoid
-from .tubes import Ball, Capsule, Shell, Torus
-
-__all__ = [
-    "DEFAULT_EPS",
-    "OFFSET_RATIO",
-    "AccuracyError",
-    "Array",
-    "Ball",
-    "Capsule",
-    "Domain",
-    "Ellipsoid",
-    "Equation",
-    "Expression",
-    "Family",
-    "InputError",
-    "Problem",
-    "Progress",
-    "Shell",
-    "SobolevBall",
-    "Solid",
-    "Solutions",
-    "SolveError",
-    "Star",
-    "Superellipsoid",
-    "Surface",
-    "Torus",
-    "coordinates",
-    "derivative",
-    "load",
-    "parse",
-    "polynomial_in",
-    "read_points",
-    "replacing",
-    "require_eps",
-    "separate",
-    "write_whole",
-]
+from .arrays import Array as Array
+from .domains import (
+    Ball as Ball,
+    Capsule as Capsule,
+    Domain as Domain,
+    Ellipsoid as Ellipsoid,
+    Shell as Shell,
+    Solid as Solid,
+    Star as Star,
+    Superellipsoid as Superellipsoid,
+    Surface as Surface,
+    Torus as Torus,
+)
+from .equation import Equation as Equation
+from .errors import AccuracyError as AccuracyError, InputError as InputError, SolveError as SolveError
+from .expressions import (
+    Expression as Expression,
+    coordinates as coordinates,
+    derivative as derivative,
+    parse as parse,
+    polynomial_in as polynomial_in,
+    separate as separate,
+)
+from .families import Family as Family, SobolevBall as SobolevBall
+from .files import (
+    load as load,
+    read_points as read_points,
+    replacing as replacing,
+    write_whole as write_whole,
+)
+from .problem import Problem as Problem
+from .solutions import (
+    DEFAULT_EPS as DEFAULT_EPS,
+    OFFSET_RATIO as OFFSET_RATIO,
+    Progress as Progress,
+    Solutions as Solutions,
+    require_eps as require_eps,
+)

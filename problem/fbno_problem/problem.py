@@ -9,19 +9,14 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import BeforeValidator, Field, SerializeAsAny, model_validator
 
-from .algebra import derivative
 from .arrays import Array
-from .definedness import require_defined
-from .domain import Domain
+from .domains import Domain, as_domain
 from .equation import Equation
 from .errors import InputError
-from .expression import Expression, U, apply, coordinates
-from .family import Family
+from .expressions import Expression, U, apply, coordinates, derivative, parse
+from .families import Family, RandomFields, Rows, arranged, names_of
 from .model import KeyedError, Model
-from .parser import parse
-from .rows import Rows, arranged, names_of
-from .shapes import as_domain
-from .sobolev import RandomFields
+from .screening import require_defined
 
 
 class Problem(Model):

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fbno_problem import Array, Problem
-from fbno_problem.sampling import unit
+from fbno_problem.domains import unit
 
 from .arrays import Floats, Integers
 from .mesh.curved import CurvedMesh

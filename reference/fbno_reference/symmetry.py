@@ -3,7 +3,7 @@
 import numpy as np
 
 from fbno_problem import InputError, Problem
-from fbno_problem.features import narrow_features
+from fbno_problem.screening import narrow_features
 
 from .arrays import Floats
 from .mesh.frame import HIGHEST_MESH_DIMENSION, Frame

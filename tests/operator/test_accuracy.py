@@ -19,7 +19,7 @@ from fbno_problem import (
     derivative,
     parse,
 )
-from fbno_problem.evaluation import evaluate
+from fbno_problem.expressions import evaluate
 from known import EXPECTED, FULL_GAMMA, case, problem, relative
 
 TIGHTER = (

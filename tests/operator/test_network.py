@@ -11,7 +11,7 @@ import fbno_operator
 from fbno_operator import PolynomialNetwork
 from fbno_operator.network.requ import requ
 from fbno_problem import Ball, InputError
-from fbno_problem.evaluation import evaluate
+from fbno_problem.expressions import evaluate
 from known import problem, relative
 
 DISC = Ball(radius=1, dimension=2)

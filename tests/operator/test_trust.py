@@ -8,7 +8,7 @@ from scipy.special import exp1
 import fbno_operator
 from fbno_operator.green.convolution import Convolution
 from fbno_problem import AccuracyError, Ball, Family, Shell, SolveError, coordinates, derivative
-from fbno_problem.evaluation import evaluate
+from fbno_problem.expressions import evaluate
 from fbno_verification.protocol import inputs
 from known import FULL_GAMMA, case, problem, relative
 

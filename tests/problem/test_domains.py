@@ -5,7 +5,7 @@ import pytest
 from scipy.spatial import KDTree
 
 from fbno_problem import Ball, Capsule, Ellipsoid, InputError, Shell, Star, Superellipsoid, Torus
-from fbno_problem.evaluation import evaluate
+from fbno_problem.expressions import evaluate
 
 VOLUMES = {
     "ball": (Ball(radius=2, centre=(1, -3, 5)), 32 * pi / 3),

@@ -7,7 +7,7 @@ import sympy
 from hypothesis import given, strategies as st
 
 from fbno_problem import InputError, derivative, parse, polynomial_in, separate
-from fbno_problem.evaluation import evaluate
+from fbno_problem.expressions import evaluate
 
 POINT = np.array([[0.3, -0.7, 0.2]])
 X, Y, Z = POINT[0]

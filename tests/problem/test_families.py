@@ -7,7 +7,7 @@ from hypothesis import given, strategies as st
 from scipy import stats
 
 from fbno_problem import Ball, Ellipsoid, Family, InputError, SobolevBall, Torus, coordinates, derivative
-from fbno_problem.evaluation import evaluate
+from fbno_problem.expressions import evaluate
 from known import problem
 
 

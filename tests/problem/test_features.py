@@ -5,9 +5,8 @@ import pytest
 from hypothesis import given, strategies as st
 
 from fbno_problem import Ball, Shell, Torus, parse
-from fbno_problem.evaluation import evaluate
-from fbno_problem.features import narrow_features
-from fbno_problem.intervals import Interval, enclose, enclose_on_boxes
+from fbno_problem.expressions import Interval, enclose, enclose_on_boxes, evaluate
+from fbno_problem.screening import narrow_features
 
 DISC, BALL = Ball(radius=1, dimension=2), Ball(radius=1)
 UNARY = ["sin({})", "cos({})", "tan({})", "exp({})", "tanh({})", "cosh({})", "sinh({})", "abs({})"]

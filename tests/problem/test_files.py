@@ -5,7 +5,7 @@ import pytest
 import sympy
 
 from fbno_problem import Ball, InputError, Problem, Shell, load, write_whole
-from fbno_problem.evaluation import evaluate
+from fbno_problem.expressions import evaluate
 from known import FULL_GAMMA, problem
 
 CLEAN = '[domain]\nshape = "ball"\nradius = 1\ncentre = [0, 0, 0]\n\n'

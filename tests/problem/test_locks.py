@@ -1,13 +1,14 @@
 """The lock between real processes, on mock file systems of the three kinds that clusters have."""
 
 import errno
+import fcntl
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from fbno_problem import locks
+from fbno_problem.files import locks
 
 # The holder computes without ever letting another thread run, as a factorisation does.
 HOLDER = """
@@ -26,10 +27,10 @@ def unsupported(*_):
 
 
 @pytest.mark.parametrize(
-    "lockf", [locks.fcntl.lockf, lambda *_: None, unsupported], ids=["global", "node-local", "none"]
+    "lockf", [fcntl.lockf, lambda *_: None, unsupported], ids=["global", "node-local", "none"]
 )
 def test_a_job_on_another_node_holds_the_lock_until_it_is_killed(lockf, tmp_path, monkeypatch):
-    monkeypatch.setattr(locks.fcntl, "lockf", lockf)
+    monkeypatch.setattr(fcntl, "lockf", lockf)
     monkeypatch.setattr(locks, "BEAT_SECONDS", 0.02)
     command = [sys.executable, "-c", HOLDER, locks.__file__, tmp_path / "lock", "another-node"]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as holder:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from fbno_problem import Equation, InputError, Problem, Solid
-from fbno_problem.cad import gmsh_session
+from fbno_problem.domains import gmsh_session
 
 MIDDLE, CORE, ROUNDING = np.array([30, 0, -5]), np.array([8, 5, 3]), 2
 

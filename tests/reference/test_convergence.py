@@ -5,7 +5,7 @@ import pytest
 from mpi4py import MPI
 
 from fbno_problem import Ball, Ellipsoid, Equation, Family, Problem, SolveError, derivative
-from fbno_problem.evaluation import evaluate
+from fbno_problem.expressions import evaluate
 from fbno_reference import CurvedMesh, Discretisation, candidates
 from fbno_reference.mesh.curving import StraightMesh
 from fbno_reference.mesh.generate import Sizes, generate

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from fbno_problem import Ball, Solid
-from fbno_problem.cad import gmsh_session, read_patches
+from fbno_problem.domains.cad import gmsh_session, read_patches
 from fbno_reference.mesh.curving import quality
 from fbno_reference.mesh.generate import GRADING, Sizes, generate
 from fbno_reference.mesh.models import model_of

@@ -7,8 +7,8 @@ from scipy.special import i0, j0
 
 import fbno_problem as fp
 from fbno_problem import AccuracyError, Equation, InputError, Problem, SolveError, derivative
-from fbno_problem.cad import gmsh_session
-from fbno_problem.evaluation import evaluate
+from fbno_problem.domains import gmsh_session
+from fbno_problem.expressions import evaluate
 from fbno_reference import Discretisation, solve
 
 DISC = fp.Ball(radius=1, dimension=2)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from fbno_problem.evaluation import evaluate
+from fbno_problem.expressions import evaluate
 from hard_problems import draw
 from hard_problems.catalogue import ROUND, TRUTH_MARGIN
 from hard_problems.charges import Charge, background, superposed

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from fbno_problem import Ball, Family, InputError
-from fbno_problem.locks import exclusive
+from fbno_problem.files import exclusive
 from fbno_verification.batch import FamilyDataset, run_batch, stored_solutions
 from known import problem
 

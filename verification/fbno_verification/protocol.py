@@ -23,9 +23,9 @@ import torch
 from torch import Tensor, nn
 
 from fbno_problem import Array, InputError, Problem, SolveError
-from fbno_problem.domain import show_point
+from fbno_problem.domains import show_point
 from fbno_problem.errors import quote
-from fbno_problem.evaluation import evaluate
+from fbno_problem.expressions import evaluate
 from fbno_problem.model import real_array
 
 

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from fbno_problem import Array, InputError, Problem, SolveError
-from fbno_problem.domain import show_point
+from fbno_problem.domains import show_point
 
 from ..bases import Box
 from ..frozen import Frozen, array, kept

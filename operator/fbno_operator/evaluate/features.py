@@ -12,10 +12,8 @@ from functools import lru_cache
 import numpy as np
 
 from fbno_problem import Array, Ball, Domain, Expression, Problem, coordinates, derivative, polynomial_in
-from fbno_problem.evaluation import evaluate
-from fbno_problem.expression import apply, number, symbol
-from fbno_problem.features import Features, narrow_features
-from fbno_problem.intervals import Interval, enclose, enclose_on_boxes
+from fbno_problem.expressions import Interval, apply, enclose, enclose_on_boxes, evaluate, number, symbol
+from fbno_problem.screening import Features, narrow_features
 
 _ORDER = 8  # of the difference: up to 70 times a peak's height, and next to nothing for a smooth function
 _STEPS = np.arange(-_ORDER, _ORDER + 1)  # where a line through the feature is sampled

@@ -13,8 +13,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from fbno_problem import coordinates, derivative
-from fbno_problem.expression import U, apply, symbol
-from fbno_problem.intervals import Interval, enclose
+from fbno_problem.expressions import Interval, U, apply, enclose, symbol
 
 from ..bases import Linear
 from ..frozen import array

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from fbno_problem import Array, Expression, InputError, Problem, coordinates
-from fbno_problem.features import Features, narrow_features
+from fbno_problem.screening import Features, narrow_features
 
 from ..frozen import array, tensor
 from ..network import Pointwise, exact_alpha, horner, sample_expression, translate_in_blocks

@@ -8,7 +8,7 @@ from itertools import islice
 import torch
 from torch import Tensor
 
-from fbno_problem.solutions import OFFSET_RATIO
+from fbno_problem import OFFSET_RATIO
 
 from ..bases import Linear
 from ..network import Pointwise

@@ -22,7 +22,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from fbno_problem import Array, InputError, Problem, Progress
-from fbno_problem.rows import Rows
+from fbno_problem.families import Rows
 
 from ..budget import REDUCED_BASIS_SHARE
 from ..frozen import Frozen

@@ -9,8 +9,8 @@ import torch
 from scipy.spatial import KDTree
 from torch import Tensor
 
-from fbno_problem.domain import show_point
-from fbno_problem.features import Features
+from fbno_problem.domains import show_point
+from fbno_problem.screening import Features
 
 from ..bases import Box, Grid
 from ..frozen import array

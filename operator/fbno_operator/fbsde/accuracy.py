@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fbno_problem import AccuracyError, Array, Problem, Progress, require_eps
-from fbno_problem.sampling import norm
+from fbno_problem.domains import norm
 
 from ..construct import build
 from ..evaluate import OperatorSolutions

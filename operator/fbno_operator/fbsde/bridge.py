@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fbno_problem import Array, Domain
-from fbno_problem.sampling import norm
+from fbno_problem.domains import norm
 
 from .clearance import Clearance
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 from fbno_problem import Array, Ball, Capsule, Domain, Ellipsoid, Shell, Star, Superellipsoid, Torus
-from fbno_problem.sampling import norm, unit
+from fbno_problem.domains import norm, unit
 
 Clearance = Callable[[Array], Array]
 """At points (count, d): positive only inside, negative only outside, and never beyond the distance."""

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy.linalg import qr
 
 from fbno_problem import Array
-from fbno_problem.sampling import cube
+from fbno_problem.domains import cube
 
 Powers = NDArray[np.int64]
 """(terms, d): each product's degree along each axis."""

@@ -8,8 +8,7 @@ from numpy.polynomial import chebyshev
 from torch import Tensor
 
 from fbno_problem import Expression, polynomial_in
-from fbno_problem.algebra import MAX_DEGREE
-from fbno_problem.expression import ZERO, U, apply
+from fbno_problem.expressions import MAX_DEGREE, ZERO, U, apply
 
 from ..bases import Box, TensorBasis
 from ..frozen import Frozen

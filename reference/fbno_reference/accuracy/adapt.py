@@ -6,7 +6,7 @@ import numpy as np
 from mpi4py import MPI
 
 from fbno_problem import AccuracyError, Problem, Progress
-from fbno_problem.domain import show_point
+from fbno_problem.domains import show_point
 from fbno_problem.ranks import on_first_rank
 
 from ..arrays import Floats

@@ -8,8 +8,7 @@ import numpy as np
 from mpi4py import MPI
 
 from fbno_problem import Problem
-from fbno_problem.definedness import has_kinks
-from fbno_problem.features import Features
+from fbno_problem.screening import Features, has_kinks
 
 from ..arrays import Flags, Floats
 from ..discretisation import BLOCK, Discretisation, Result

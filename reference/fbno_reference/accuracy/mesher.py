@@ -4,8 +4,8 @@ import numpy as np
 from mpi4py import MPI
 
 from fbno_problem import Problem
-from fbno_problem.features import Features
 from fbno_problem.ranks import on_first_rank
+from fbno_problem.screening import Features
 
 from ..arrays import Floats
 from ..mesh.curved import CurvedMesh

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from fbno_problem import Problem
-from fbno_problem.features import Features, narrow_features
+from fbno_problem.screening import Features, narrow_features
 
 from ..arrays import Flags, Floats, Integers
 from ..mesh.curved import CurvedMesh, longest_edges

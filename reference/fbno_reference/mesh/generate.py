@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from scipy.spatial import KDTree
 
 from fbno_problem import AccuracyError, SolveError
-from fbno_problem.cad import generate_mesh
+from fbno_problem.domains import generate_mesh
 
 from ..arrays import Flags, Floats, Integers
 from .curved import boundary_faces, determinants, number_entities

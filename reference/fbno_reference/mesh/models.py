@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from fbno_problem import Ball, Capsule, Domain, Ellipsoid, Shell, Solid, Star, Superellipsoid, Torus
-from fbno_problem.cad import gmsh_session
-from fbno_problem.sampling import unit
+from fbno_problem.domains import gmsh_session, unit
 
 from ..arrays import Floats, Integers
 from .curving import Projection

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fbno_problem import Expression, coordinates, polynomial_in, separate
-from fbno_problem.expression import apply, number
+from fbno_problem.expressions import apply, number
 
 from ..arrays import Floats
 

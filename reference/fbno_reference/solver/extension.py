@@ -6,9 +6,8 @@ from functools import lru_cache
 import numpy as np
 
 from fbno_problem import Expression, InputError, Problem, coordinates, derivative
-from fbno_problem.definedness import is_root
-from fbno_problem.expression import ZERO, U, apply
-from fbno_problem.intervals import Interval, enclose
+from fbno_problem.expressions import ZERO, Interval, U, apply, enclose
+from fbno_problem.screening import is_root
 
 
 @lru_cache(8)

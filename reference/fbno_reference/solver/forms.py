@@ -22,7 +22,7 @@ from mpi4py import MPI
 from petsc4py import PETSc
 
 from fbno_problem import InputError, SolveError
-from fbno_problem.locks import exclusive
+from fbno_problem.files import exclusive
 from fbno_problem.ranks import on_every_rank
 
 from ..arrays import Floats, Integers

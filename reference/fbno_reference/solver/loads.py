@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from fbno_problem import Problem, derivative
-from fbno_problem.definedness import has_kinks
+from fbno_problem.screening import has_kinks
 
 from ..arrays import Flags, Floats, Integers
 from ..mesh.curved import CurvedMesh

@@ -6,9 +6,9 @@ import numpy as np
 from mpi4py import MPI
 
 from fbno_problem import OFFSET_RATIO, Problem, SolveError, coordinates, derivative, polynomial_in
-from fbno_problem.definedness import is_root
-from fbno_problem.intervals import Interval, enclose
+from fbno_problem.expressions import Interval, enclose
 from fbno_problem.ranks import on_every_rank
+from fbno_problem.screening import is_root
 
 from ..arrays import Flags, Floats
 from ..mesh.curved import CurvedMesh

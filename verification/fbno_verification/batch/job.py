@@ -17,8 +17,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fbno_problem import DEFAULT_EPS, InputError, Problem, Progress, require_eps
-from fbno_problem.evaluation import evaluate
-from fbno_problem.locks import LockedError, exclusive
+from fbno_problem.expressions import evaluate
+from fbno_problem.files import LockedError, exclusive
 from fbno_problem.ranks import Ranks, gathered, on_every_rank, on_first_rank
 
 from ..mpi import world

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fbno_problem import DEFAULT_EPS, InputError, Problem, Progress, SolveError
-from fbno_problem.features import narrow_features
 from fbno_problem.ranks import on_every_rank
+from fbno_problem.screening import narrow_features
 
 from ..mpi import world
 from .file import UNCHECKED, FamilyFile, Members, Status

@@ -11,7 +11,7 @@ from torch import Tensor
 from fbno_operator.bases import DEFAULT_ORDER, Geometry, make_frame
 from fbno_operator.green import AdaptedGreen, Expansion, Green, Placement, Spacing, make_volume
 from fbno_problem import Array, Ball
-from fbno_problem.sampling import sphere
+from fbno_problem.domains import sphere
 
 from ..measure import Series
 

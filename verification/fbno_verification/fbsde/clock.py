@@ -14,8 +14,7 @@ from numpy.typing import NDArray
 
 from fbno_operator.fbsde import Simulator
 from fbno_problem import Array, InputError, Problem, polynomial_in
-from fbno_problem.evaluation import evaluate
-from fbno_problem.expression import apply
+from fbno_problem.expressions import apply, evaluate
 
 from .processes import member_values
 

@@ -7,7 +7,7 @@ from scipy.linalg import sqrtm
 import fbno_operator
 from fbno_operator.fbsde import PathEvaluator, Paths, Simulator
 from fbno_problem import Array, Expression, InputError, Problem, Solutions
-from fbno_problem.evaluation import evaluate
+from fbno_problem.expressions import evaluate
 
 from ..measure import SamplePaths
 

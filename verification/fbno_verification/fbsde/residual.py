@@ -10,7 +10,7 @@ from scipy import stats
 
 from fbno_operator.fbsde import Paths, Simulator
 from fbno_problem import Array, InputError, Problem, Solutions
-from fbno_problem.evaluation import evaluate
+from fbno_problem.expressions import evaluate
 
 from .processes import diffusion, member_values, one_member
 

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from fbno_operator.fbsde import Simulator
 from fbno_problem import Array, InputError, Problem, Solutions
-from fbno_problem.sampling import norm
+from fbno_problem.domains import norm
 
 from ..measure import divisors
 from .processes import diffusion

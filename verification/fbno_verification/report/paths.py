@@ -2,7 +2,7 @@
 
 from matplotlib.figure import Figure
 
-from fbno_problem.sampling import norm
+from fbno_problem.domains import norm
 
 from ..measure import SamplePaths
 

@@ -5,8 +5,7 @@ import math
 import numpy as np
 
 from fbno_problem import Array, Expression, Problem, polynomial_in
-from fbno_problem.evaluation import evaluate
-from fbno_problem.expression import ZERO
+from fbno_problem.expressions import ZERO, evaluate
 
 from ..measure import Assumption
 

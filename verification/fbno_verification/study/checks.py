@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from fbno_operator.evaluate import Inputs
-from fbno_problem.evaluation import evaluate
+from fbno_problem.expressions import evaluate
 
 from ..measure import Check
 from .search import ChosenNetwork

@@ -14,11 +14,11 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import model_validator
 
-from .arrays import Array
+from ..arrays import Array
+from ..errors import InputError
+from ..model import KeyedError
 from .cad import opened_solid, read_patches
 from .domain import Domain, Regularity, Surface
-from .errors import InputError
-from .model import KeyedError
 from .patches import Patches
 from .sampling import norm, unit
 

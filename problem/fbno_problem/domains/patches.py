@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from scipy.spatial import KDTree
 
+from ..arrays import Array
 from . import sampling
-from .arrays import Array
 from .sampling import norm, unit
 
 Indices = NDArray[np.int64]

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..arrays import Array
 from .algebra import derivative
-from .arrays import Array
-from .expression import Expression, apply, coordinates, symbol
+from .tree import Expression, apply, coordinates, symbol
 
 
 class Interval(NamedTuple):

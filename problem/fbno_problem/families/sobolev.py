@@ -14,12 +14,10 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from .algebra import derivative
-from .arrays import Array
-from .domain import Domain
-from .evaluation import evaluate
-from .expression import Expression, apply, coordinates, symbol
-from .model import Integer, Model, Real
+from ..arrays import Array
+from ..domains import Domain
+from ..expressions import Expression, apply, coordinates, derivative, evaluate, symbol
+from ..model import Integer, Model, Real
 
 # Each norm is scaled to this share of delta^2. The rest covers what the sampled supremum misses.
 FILL = 0.8

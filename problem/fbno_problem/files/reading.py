@@ -1,23 +1,20 @@
-"""Reading problem files and points files, and writing results."""
+"""Reading problem files and points files."""
 
-import contextlib
 import csv
-import os
 import tomllib
-from collections.abc import Iterator
 from os import PathLike
 from pathlib import Path
 from tokenize import TokenError
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .arrays import Array
-from .domain import Domain
-from .errors import InputError
+from ..arrays import Array
+from ..domains import Domain
+from ..errors import InputError
+from ..problem import Problem
 from .points import points_in_array, points_in_text
-from .problem import Problem
 
 MAX_PROBLEM_BYTES = 200_000  # ten times the longest expression
 MAX_POINTS_BYTES = 500_000_000  # some ten million points
@@ -36,28 +33,6 @@ def _read(path: Path, limit: int) -> str:
     if "\0" in text:
         raise InputError("is not UTF-8 text; save it with the encoding UTF-8")
     return text
-
-
-@contextlib.contextmanager
-def replacing(file: str | PathLike[str]) -> Iterator[BinaryIO]:
-    """A file that takes the place of this one only once it is complete, so that a failure leaves what was there."""
-    path = Path(file)
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with draft.open("w+b") as opened:
-            yield opened
-        draft.replace(path)
-    except OSError as error:
-        raise InputError(f"{path}: cannot be written: {error.strerror}") from None
-    finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()
-
-
-def write_whole(file: str | PathLike[str], contents: bytes) -> None:
-    with replacing(file) as opened:
-        opened.write(contents)
 
 
 def load(file: str | PathLike[str]) -> Problem:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy.special import ndtri
 
-from .arrays import Array
+from ..arrays import Array
 
 
 def cube(count: int, dimension: int, seed: int = 0) -> Array:

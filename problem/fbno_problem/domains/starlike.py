@@ -9,14 +9,11 @@ from numpy.typing import NDArray
 from pydantic import Field
 from scipy.spatial import KDTree
 
-from .algebra import derivative
-from .arrays import Array
+from ..arrays import Array
+from ..errors import InputError
+from ..expressions import Expression, apply, coordinates, derivative, evaluate, parse
+from ..model import KeyedError, Real, Text
 from .domain import Domain, Length, Regularity, Surface, show_point
-from .errors import InputError
-from .evaluation import evaluate
-from .expression import Expression, apply, coordinates
-from .model import KeyedError, Real, Text
-from .parser import parse
 from .sampling import norm, sphere, sphere_area, unit
 
 _SAMPLES = 8192  # boundary points: enough to start the search for the nearest one on the right lobe

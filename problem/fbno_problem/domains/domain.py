@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from pydantic import Field, model_validator
 
+from ..arrays import Array
+from ..errors import InputError
+from ..expressions import Expression, apply, coordinates, symbol
+from ..model import Integer, KeyedError, Model, Real, real_array
 from . import sampling
-from .arrays import Array
-from .errors import InputError
-from .expression import Expression, apply, coordinates, symbol
-from .model import Integer, KeyedError, Model, Real, real_array
 
 # Lengths whose fifth power is still far from overflow and underflow.
 Length = Annotated[Real, Field(ge=1e-30, le=1e30)]

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import Array
-from .errors import InputError, quote
-from .model import real_array
+from ..arrays import Array
+from ..errors import InputError, quote
+from ..model import real_array
 
 
 class Rows(np.ndarray[Any, np.dtype[np.float64]]):

@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import Array
-from .errors import InputError
+from ..arrays import Array
+from ..errors import InputError
 from .patches import CORNERS, DEGREE, Indices, Patches, monomials
 from .sampling import norm, unit
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from ..model import KeyedError, plain_keys
 from .domain import Domain
-from .model import KeyedError, plain_keys
 from .solid import Solid
 from .starlike import Ellipsoid, Star, Superellipsoid
 from .tubes import Ball, Capsule, Shell, Torus

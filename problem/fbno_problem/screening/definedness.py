@@ -8,11 +8,10 @@ from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
-from .arrays import Array
-from .domain import Domain, show_point
-from .errors import InputError
-from .evaluation import evaluate
-from .expression import Expression, apply
+from ..arrays import Array
+from ..domains import Domain, show_point
+from ..errors import InputError
+from ..expressions import Expression, apply, evaluate
 
 _SAMPLES, _STARTS, _TRIALS = 4096, 8, 24
 _RADII = np.geomspace(0.3, 1e-12, 70)  # of the shrinking random search, in domain sizes

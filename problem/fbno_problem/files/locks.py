@@ -6,7 +6,6 @@ every second, and that others take over once it stands still. No two clocks are 
 """
 
 import errno
-import fcntl
 import math
 import os
 import socket
@@ -67,6 +66,8 @@ def _wait(deadline: float) -> None:
 
 def _record_lock(file: BinaryIO, deadline: float) -> bool:
     """Lock the file until it is closed. False if its file system has no locks."""
+    import fcntl  # only POSIX has it, and the operator, which takes no locks, must not need it
+
     while True:
         try:
             fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from ..arrays import Array
+from ..expressions import Expression, apply
+from ..model import KeyedError, Real
 from . import sampling
-from .arrays import Array
 from .domain import Domain, Length, Regularity, Surface
-from .expression import Expression, apply
-from .model import KeyedError, Real
 from .sampling import norm, sphere, sphere_area, unit
 
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from .arrays import Array
-from .expression import Expression, coordinates
+from ..arrays import Array
 from .parser import FUNCTIONS
+from .tree import Expression, coordinates
 
 _NUMPY = {name: getattr(np, name) for name in (*FUNCTIONS, "sign")} | {"min": np.minimum, "max": np.maximum}
 

@@ -5,9 +5,9 @@ from typing import Annotated, Self
 
 from pydantic import Field, PrivateAttr, model_validator
 
-from .errors import InputError
-from .model import Integer, KeyedError, Model, Real
-from .parser import FUNCTIONS, NAME
+from ..errors import InputError
+from ..expressions import FUNCTIONS, NAME
+from ..model import Integer, KeyedError, Model, Real
 from .sobolev import SobolevBall
 
 MAX_SIZE = 10**8

@@ -11,8 +11,8 @@ import math
 import re
 from collections.abc import Iterable, Mapping
 
-from .errors import InputError, quote
-from .expression import Expression, apply, coordinates, number, symbol
+from ..errors import InputError, quote
+from .tree import Expression, apply, coordinates, number, symbol
 
 # Both limits are far above real use: a machine-derived source term has a few thousand characters.
 MAX_LENGTH = 20_000

@@ -9,7 +9,7 @@ from functools import cached_property, reduce
 from typing import Any
 from weakref import WeakValueDictionary
 
-from .errors import InputError
+from ..errors import InputError
 
 _SCALAR: dict[str, Callable[..., float]] = {
     **{name: getattr(math, name) for name in ("sin", "cos", "tan", "exp", "log", "sqrt", "pow")},

@@ -15,14 +15,20 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
-from .algebra import MAX_DEGREE, derivative
-from .arrays import Array
+from ..arrays import Array
+from ..domains import Domain, norm
+from ..expressions import (
+    MAX_DEGREE,
+    Expression,
+    Interval,
+    apply,
+    coordinates,
+    derivative,
+    enclose,
+    enclose_on_boxes,
+    evaluate,
+)
 from .definedness import is_root
-from .domain import Domain
-from .evaluation import evaluate
-from .expression import Expression, apply, coordinates
-from .intervals import Interval, enclose, enclose_on_boxes
-from .sampling import norm
 
 Indices = NDArray[np.int64]
 

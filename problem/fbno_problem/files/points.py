@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .arrays import Array
-from .domain import Domain
-from .errors import InputError, quote
-from .expression import coordinates
-from .model import real_array
+from ..arrays import Array
+from ..domains import Domain
+from ..errors import InputError, quote
+from ..expressions import coordinates
+from ..model import real_array
 
 _UNIT = re.compile(r"\s*[(\[]([^()\[\]]*)[)\]]")
 # What columns are called, whether or not they are Cartesian. A comment that lists some is no mere comment.

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 from functools import reduce
 from itertools import zip_longest
 
-from .expression import ONE, ZERO, Expression, apply
+from .tree import ONE, ZERO, Expression, apply
 
 # Above this degree an expansion in monomials loses too many digits to cancellation.
 MAX_DEGREE = 24
