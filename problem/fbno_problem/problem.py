@@ -166,8 +166,8 @@ class Problem(Model):
         return moved if values is rows else Rows.of(moved, self.parameter_names)
 
     def with_members(self, rows: object) -> "Problem":
-        """The same problem, whose members have these parameter values and are not drawn."""
-        values = self._columns(rows).tolist()
+        """The same problem, whose members have these parameter values and are not drawn. See `rows`."""
+        values = self.rows(rows).tolist()
         return _Listed(domain=self.domain, equation=self.equation, family=self.family, listed=values)
 
     def require_same_equation(self, other: "Problem") -> None:
@@ -176,6 +176,7 @@ class Problem(Model):
             ("domain", self.domain.same_set(other.domain)),
             ("gamma", self.gamma.tolist() == other.gamma.tolist()),
             ("alpha", self.alpha is other.alpha),
+            ("guess", self.guess is other.guess),
         ):
             if not same:
                 raise InputError(f"the operator was built for another {name}; build one for this problem")

@@ -6,7 +6,17 @@ import pytest
 from hypothesis import given, strategies as st
 from scipy import stats
 
-from fbno_problem import Ball, Ellipsoid, Family, InputError, SobolevBall, Torus, coordinates, derivative
+from fbno_problem import (
+    Ball,
+    Ellipsoid,
+    Family,
+    InputError,
+    Problem,
+    SobolevBall,
+    Torus,
+    coordinates,
+    derivative,
+)
 from fbno_problem.expressions import evaluate
 from known import problem
 
@@ -64,3 +74,11 @@ def test_random_boundary_data_have_an_extension_within_the_ball():
     g = evaluate(family.g, grid, dict(zip(family.parameter_names, family.parameters([0])[0], strict=True)))
     weights = (1 + waves**2 + waves[:, None] ** 2) ** 3
     assert 0.12 < np.sqrt((weights * np.abs(np.fft.fft2(g) / 32**2) ** 2).sum()) <= 0.25
+
+
+@pytest.mark.parametrize("key", ["gamma", "alpha", "guess"])
+def test_an_operator_serves_other_data_but_no_other_equation(key):
+    made_for = Problem(domain=Ball(radius=1), equation={"alpha": "u^2", "guess": "1"})
+    made_for.require_same_equation(made_for.replace(f0="x", g="y"))
+    with pytest.raises(InputError, match=f"another {key}"):
+        made_for.require_same_equation(made_for.replace(**{key: 2}))

@@ -89,11 +89,13 @@ def overwritten(rows):
         np.sort,
         overwritten,
         lambda rows: [0.5, 12, 150],
+        lambda rows: np.array([[0.5, 12, 150]]),
     ],
 )
-def test_rows_that_could_be_misread_are_refused_with_the_fix(moved):
+@pytest.mark.parametrize("read", [AKB.rows, AKB.with_members], ids=["rows", "with_members"])
+def test_rows_that_could_be_misread_are_refused_with_the_fix(read, moved):
     with pytest.raises(InputError, match=r"Name them, as in \{'a'"):
-        AKB.rows(moved(AKB.parameters(range(3))))
+        read(moved(AKB.parameters(range(3))))
 
 
 def test_a_column_can_be_set_by_name():

@@ -64,11 +64,6 @@ class ConstructedNetwork(Frozen, keys={"estimator": "checker"}):
         """The network's c_h at the nodes."""
         return self.reaction.coefficients(self.problem.alpha, self.box, self.green.grid.nodes)
 
-    def require_same_equation(self, problem: Problem) -> None:
-        self.problem.require_same_equation(problem)
-        if self.problem.guess is not problem.guess:
-            raise InputError("the operator was built for another guess; build one for this problem")
-
     def to_box(self, points: ArrayLike) -> Tensor:
         """Points of the closed domain, in box coordinates."""
         if not isinstance(points, Tensor):

@@ -65,7 +65,7 @@ class NeuralOperator(ConstructedNetwork, tag="operator"):
         self, problem: Problem, members: Sequence[int], check: bool = True
     ) -> OperatorSolutions:
         """The same for members of a problem with this operator's domain, gamma and alpha."""
-        self.require_same_equation(problem)
+        self.problem.require_same_equation(problem)
         points = self.check.source_points if check else self.green.grid.nodes
         size, plan = max(_BATCH_ENTRIES // len(points), 1), self.plan(len(members), check)
         batches = (Inputs.of_members(problem, members[i : i + size]) for i in range(0, len(members), size))

@@ -59,7 +59,7 @@ class FBNO(nn.Module):
 
     def stream(self, solutions: OperatorSolutions, batches: Iterable[Paths]) -> Iterator[Backward]:
         """The same for one batch of paths after another, so that memory stays bounded."""
-        self.operator.require_same_equation(solutions.operator.problem)
+        self.operator.problem.require_same_equation(solutions.operator.problem)
         evaluate, like = PathEvaluator(solutions), solutions.operator.box.matrix
         for paths in batches:
             t, x = torch.from_numpy(paths.t), torch.from_numpy(paths.X)

@@ -6,6 +6,7 @@ from fbno_operator import OperatorSolutions
 from fbno_operator.bases import DEFAULT_ORDER
 from fbno_operator.construct import OperatorFactory
 from fbno_problem import Ball, Capsule, Equation, Family, Problem, SobolevBall, Superellipsoid
+from fbno_problem.families import Rows
 
 from ..measure import Cell, ErrorQuadrature, Plot, Series, Table
 from ..study import QUADRATURE_POINTS, StudySetup, solve_alone
@@ -46,7 +47,8 @@ def by_data(evidence: Evidence) -> tuple[Table, Plot]:
     for vanishing, decay in _DATA:
         ball = SobolevBall(s=0, delta=1, vanishing=vanishing, decay=decay)
         drawn = Problem(domain=Ball(radius=1), equation=Equation(), family=Family(size=8, sobolev_ball=ball))
-        problem = drawn.with_members(drawn.parameters(range(8)) * np.repeat([1, 0], ball.modes))
+        f0_alone = drawn.parameters(range(8)) * np.repeat([1, 0], ball.modes)
+        problem = drawn.with_members(Rows.of(f0_alone, drawn.parameter_names))
         truth = solve_alone(problem, range(8), 1e-5)
         setup = StudySetup(problem, range(8), truth, 1e-4, evidence.setup.progress)
         curves.append(wavelet_curve(setup, f"vanishing {vanishing}, decay {decay}"))

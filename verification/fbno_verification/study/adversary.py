@@ -5,6 +5,7 @@ import torch
 
 from fbno_operator import NeuralOperator
 from fbno_problem import Array, SolveError
+from fbno_problem.families import Rows
 
 from ..measure import ErrorQuadrature, WorstMember
 from .search import SEPARATION, ChosenNetwork
@@ -59,7 +60,7 @@ def worst_members(setup: StudySetup, choices: dict[str, ChosenNetwork], eps: flo
         starts = problem.parameters(np.array(setup.part("held out"))[np.argsort(-errors)[:_STARTS]].tolist())
         drawn[build], searched[build] = errors.max(), _ascend(setup, choice, starts)
 
-    found = problem.with_members(np.array([*searched.values()]))
+    found = problem.with_members(Rows.of(np.array([*searched.values()]), problem.parameter_names))
     try:
         truth = solve_alone(found, range(found.size), eps / SEPARATION)
     except SolveError as failure:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fbno_problem import Array, Problem, coordinates
+from fbno_problem.families import Rows
 
 from ..protocol import inputs
 
@@ -29,7 +30,8 @@ def rougher(problem: Problem, count: int) -> tuple[Problem, str]:
     smooth, rough = problem.replace(family=family), problem.replace(family=flat)
     # At an equal Sobolev norm the rough fields would be far smaller, and so easier.
     rows = rough.parameters(range(count)) * np.repeat(_spread(smooth) / _spread(rough), modes)
-    return rough.with_members(rows), f"random fields of {modes} waves with no decay, of the same mean square"
+    words = f"random fields of {modes} waves with no decay, of the same mean square"
+    return rough.with_members(Rows.of(rows, rough.parameter_names)), words
 
 
 def _spread(problem: Problem) -> Array:
