@@ -54,11 +54,10 @@ def _explain(error: Exception) -> Outcome:
         return Outcome(2 if isinstance(error, InputError) else 1, str(error))
     if isinstance(error, MemoryError):
         return Outcome(1, "there is not enough memory; ask for a larger eps, or for fewer members or points")
+    names_mpi = any(text in str(error) for text in _NO_MPI_LIBRARY)
     if isinstance(error, ModuleNotFoundError) and error.name in _FROM_CONDA:
         missing = error.name
-    elif isinstance(error, ImportError | RuntimeError) and any(
-        text in str(error) for text in _NO_MPI_LIBRARY
-    ):
+    elif isinstance(error, ImportError | RuntimeError) and names_mpi:
         missing = "an MPI library"
     else:
         return Outcome(1, "".join(traceback.format_exception(error)).rstrip())

@@ -31,9 +31,8 @@ _comms: list[Any] = []  # the job's own communicator for ending, which no stuck 
 @contextmanager
 def interruptible() -> Iterator[None]:
     """Ctrl-C ends the process, even if a library swallows it, turns it into another error, or is in a long call."""
-    if threading.current_thread() is not threading.main_thread() or not callable(
-        signal.getsignal(signal.SIGINT)
-    ):
+    handled = callable(signal.getsignal(signal.SIGINT))
+    if threading.current_thread() is not threading.main_thread() or not handled:
         yield
         return
 
@@ -52,16 +51,17 @@ def interruptible() -> Iterator[None]:
     reader, writer = os.pipe()
     os.set_blocking(writer, False)
     threading.Thread(target=watch, daemon=True).start()
-    before = signal.set_wakeup_fd(writer), signal.signal(signal.SIGINT, interrupt), sys.unraisablehook
-    sys.unraisablehook = lambda event: None if _interrupted.is_set() else before[2](event)
+    old_wakeup, old_hook = signal.set_wakeup_fd(writer), sys.unraisablehook
+    old_handler = signal.signal(signal.SIGINT, interrupt)
+    sys.unraisablehook = lambda event: None if _interrupted.is_set() else old_hook(event)
     try:
         yield
     finally:
         if _interrupted.is_set():
             _leave(INTERRUPTED)
-        signal.set_wakeup_fd(before[0])
-        signal.signal(signal.SIGINT, before[1])
-        sys.unraisablehook = before[2]
+        signal.set_wakeup_fd(old_wakeup)
+        signal.signal(signal.SIGINT, old_handler)
+        sys.unraisablehook = old_hook
         os.close(writer)
 
 

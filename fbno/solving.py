@@ -2,10 +2,7 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
-from fbno_problem import DEFAULT_EPS, InputError, Problem, Progress, Solutions, SolveError
-from fbno_problem.expressions import evaluate
+from fbno_problem import DEFAULT_EPS, AnySolutions, InputError, Problem, Progress, SolveError
 from fbno_verification.measure import relative_errors
 
 MAX_IN_MEMORY = 20_000  # members; a larger family belongs in a batch job's file
@@ -20,7 +17,7 @@ def solve(
     members: Sequence[int] | None = None,
     build: str = "adapted",
     progress: Progress | None = None,
-) -> Solutions:
+) -> AnySolutions:
     """Solve the problem, or some members of its family (by default all), to a relative L2 error of eps.
 
     `solver` is "reference" or "operator". Raises InputError for bad input, SolveError if a member has no
@@ -31,7 +28,7 @@ def solve(
         raise InputError(
             f"{len(members)} members: solve takes 1 to {MAX_IN_MEMORY}; use `fbno batch` for more"
         )
-    solutions: Solutions
+    solutions: AnySolutions
     if solver == "reference":
         import fbno_reference
 
@@ -46,12 +43,12 @@ def solve(
     return solutions
 
 
-def _require_exact(problem: Problem, members: Sequence[int], solutions: Solutions, eps: float) -> None:
+def _require_exact(problem: Problem, members: Sequence[int], solutions: AnySolutions, eps: float) -> None:
     """A manufactured problem may have other solutions than the one that it was made from."""
     if problem.exact is None or (problem.family and problem.family.sobolev_ball):
         return
     points = problem.domain.interior(_COMPARED_POINTS)
-    exact = np.atleast_2d(evaluate(problem.exact, points, problem.named(problem.parameters(members))))
+    exact = problem.values(problem.exact, points, problem.parameters(members))
     if (error := relative_errors(solutions.evaluate(points), exact).max()) > _SAMPLING * eps:
         raise SolveError(
             f"the solution that was found differs from `exact` by {error:.1e}. Either the "

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 import fbno
-from fbno_problem import OFFSET_RATIO, Solutions, SolveError
+from fbno_problem import OFFSET_RATIO, AnySolutions, SolveError
 
 from .catalogue import Case, kind_of
 
@@ -32,7 +32,7 @@ class Record:
     grad_estimate_ratio: float | None = None
 
 
-def judge(case: Case, solver: str, solve: Callable[..., Solutions] = fbno.solve) -> Record:
+def judge(case: Case, solver: str, solve: Callable[..., AnySolutions] = fbno.solve) -> Record:
     record = Record(
         seed=case.seed,
         index=case.index,
@@ -55,7 +55,7 @@ def judge(case: Case, solver: str, solve: Callable[..., Solutions] = fbno.solve)
         return replace(record, outcome="CRASHED", note=note, seconds=time.process_time() - start)
 
 
-def _compared(case: Case, answer: Solutions, record: Record) -> Record:
+def _compared(case: Case, answer: AnySolutions, record: Record) -> Record:
     if not record.solvable:
         return replace(record, outcome="WRONG", note="there is no solution")
     points, offset = case.rule[0], case.placement.offset

@@ -1,1 +1,4 @@
-"""One module for each command. Heavy imports wait until a command runs, so that --help is quick."""
+"""One module for each command.
+
+`fbno --help` must be quick, so none imports NumPy or a solver until it runs. The names of `fbno` load on first use.
+"""

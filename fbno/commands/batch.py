@@ -5,22 +5,21 @@ from typing import Annotated
 
 import typer
 
+import fbno
+
 from . import options
 
 
 def batch(
     file: options.File,
-    out: Annotated[
-        Path, typer.Option("--out", help="The HDF5 file to make, or to resume.", show_default=False)
-    ],
+    out: Annotated[Path, typer.Option(help="The HDF5 file to make, or to resume.", show_default=False)],
     solver: options.With = options.Solver.reference,
     build: options.BuildOption = options.Build.adapted,
     eps: options.Eps = options.EPS,
-    points: Annotated[int, typer.Option("--points", help="How many points to store values at.")] = 1024,
+    points: Annotated[int, typer.Option(help="How many points to store values at.")] = 1024,
     as_json: options.Json = False,
 ) -> None:
     """Solve a whole family into one HDF5 file. Runs under mpiexec too, and resumes if it was stopped."""
-    from fbno_problem import SolveError
     from fbno_verification.batch import FamilyFile, run_batch
 
     problem = options.read_problem(file)
@@ -28,4 +27,4 @@ def batch(
     if options.first_rank():
         options.report(counts._asdict(), as_json)
         if counts.failed:
-            raise SolveError(f"{out}: {FamilyFile(out).failures()}. The others are stored")
+            raise fbno.SolveError(f"{out}: {FamilyFile(out).failures()}. The others are stored")

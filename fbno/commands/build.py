@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+import fbno
+
 from . import options
 from .options import Build
 
@@ -19,24 +21,17 @@ def build(
     as_json: options.Json = False,
 ) -> None:
     """Construct the neural operator for a problem or a family, and save it."""
-    from fbno_problem import load
-
-    problem = load(file)
+    problem = fbno.load(file)
     options.require_output(out, ".safetensors")
 
-    import fbno_operator
     from fbno_operator.storage import OPERATOR_FILE
 
     OPERATOR_FILE.require_replaceable(out)
-    operator = fbno_operator.build(
-        problem, eps, kind.value, order=order, lifting=lifting, progress=options.progress()
-    )
+    operator = fbno.build(problem, eps, kind.value, order=order, lifting=lifting, progress=options.progress())
     if operator.unsolved:
-        from fbno_problem import SolveError
-
-        raise SolveError(
+        raise fbno.SolveError(
             f"Picard's iteration does not converge to the solutions of the members {operator.unsolved}, so no "
             "operator solves this family; narrow its ranges"
         )
-    fbno_operator.save_operator(operator, out)
+    fbno.save_operator(operator, out)
     options.report({**operator.details, "error_estimate": operator.error_estimate, "file": str(out)}, as_json)

@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+import fbno
+
 if TYPE_CHECKING:
-    from fbno_problem import Problem
     from fbno_problem.ranks import Ranks
 
 
@@ -59,14 +60,15 @@ def ranks() -> "Ranks":
     return Alone() if launched_size() == 1 else world()
 
 
-def read_problem(file: Path) -> "Problem":
+def read_problem(file: Path) -> "fbno.Problem":
     """The file's problem, once every rank has read the same one."""
-    from fbno_problem import InputError, load
     from fbno_problem.ranks import on_every_rank
 
-    problem = on_every_rank(ranks(), lambda: load(file))
+    problem = on_every_rank(ranks(), lambda: fbno.load(file))
     if len(set(ranks().allgather(json.dumps(problem.for_report())))) > 1:
-        raise InputError(f"{file}: is not the same on all ranks; put it on a file system that they share")
+        raise fbno.InputError(
+            f"{file}: is not the same on all ranks; put it on a file system that they share"
+        )
     return problem
 
 
@@ -87,15 +89,15 @@ def warn(message: str) -> None:
 
 def require_output(path: Path | None, *suffixes: str) -> None:
     """Refuse a bad output path before the work. The suffix also keeps an input file from being overwritten."""
-    from fbno_problem import InputError
-
     if path is None:
         return
     if path.suffix.lower() not in suffixes or path.is_dir():
-        raise InputError(f"{path}: the output must be a file whose name ends in {' or '.join(suffixes)}")
+        raise fbno.InputError(f"{path}: the output must be a file whose name ends in {' or '.join(suffixes)}")
     folder = next(parent for parent in path.absolute().parents if parent.exists())
     if not (folder.is_dir() and os.access(folder, os.W_OK)):
-        raise InputError(f"{path}: cannot be written, because {folder} is not a folder that you may write to")
+        raise fbno.InputError(
+            f"{path}: cannot be written, because {folder} is not a folder that you may write to"
+        )
 
 
 def report(result: Mapping[str, Any], as_json: bool) -> None:

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+import fbno
+
 from .options import EPS, PICTURES, File, Json, Member, progress, report, require_output, warn
 
 if TYPE_CHECKING:
@@ -18,31 +20,27 @@ _FEWEST_CHECKED = 8
 def paths(
     file: File,
     start: Annotated[
-        str | None,
-        typer.Option("--start", metavar="X,Y,Z", help="Where the paths start. [default: the middle]"),
+        str | None, typer.Option(metavar="X,Y,Z", help="Where the paths start. [default: the middle]")
     ] = None,
-    count: Annotated[int, typer.Option("--count", help="The number of paths.")] = 10_000,
+    count: Annotated[int, typer.Option(help="The number of paths.")] = 10_000,
     dt: Annotated[
-        float | None, typer.Option("--dt", help="The time step. [default: from the domain and gamma]")
+        float | None, typer.Option(help="The time step. [default: from the domain and gamma]")
     ] = None,
     horizon: Annotated[
-        float | None, typer.Option("--horizon", help="Stop paths at this time. [default: never reached]")
+        float | None, typer.Option(help="Stop paths at this time. [default: never reached]")
     ] = None,
-    seed: Annotated[int, typer.Option("--seed", help="The same seed gives the same paths.")] = 0,
+    seed: Annotated[int, typer.Option(help="The same seed gives the same paths.")] = 0,
     member: Member = 0,
     eps: Annotated[
         float | None,
         typer.Option(
-            "--eps",
             help=f"The relative L2 error that Y and Z must reach. [default: {EPS:g}, with a warning if only Y can]",
         ),
     ] = None,
     out: Annotated[
-        Path | None, typer.Option("--out", metavar="PATHS.npz", help="Save t, X, dW, Y and Z of every path.")
+        Path | None, typer.Option(metavar="PATHS.npz", help="Save t, X, dW, Y and Z of every path.")
     ] = None,
-    plot: Annotated[
-        Path | None, typer.Option("--plot", metavar="PATHS.png", help="Draw the first few paths.")
-    ] = None,
+    plot: Annotated[Path | None, typer.Option(metavar="PATHS.png", help="Draw the first few paths.")] = None,
     as_json: Json = False,
 ) -> None:
     """Simulate the FBSDE up to the exit time, and give Y0, Z0 and exit statistics.
@@ -52,12 +50,12 @@ def paths(
     import numpy as np
 
     from fbno_operator.fbsde import Simulator, solve_with_gradient, standard_error
-    from fbno_problem import AccuracyError, load, replacing
+    from fbno_problem import replacing
     from fbno_verification.fbsde import backward_sums, diffusion, one_member, sample_paths
 
     require_output(out, ".npz")
     require_output(plot, *PICTURES)
-    problem, target = load(file), EPS if eps is None else eps
+    problem, target = fbno.load(file), EPS if eps is None else eps
     point = _read_start(start, problem.domain)
     simulator = Simulator(problem, dt=dt, horizon=horizon)
     simulator.require_affordable(count, seed, kept=out is not None)
@@ -67,10 +65,10 @@ def paths(
     if z_error > target:
         shortfall = f"Y meets eps = {target:g}, but Z's estimated error is {z_error:.1e}"
         if eps is not None:
-            raise AccuracyError(f"{shortfall}; ask for a larger eps")
+            raise fbno.AccuracyError(f"{shortfall}; ask for a larger eps")
         warn(f"{shortfall}; give --eps to insist on more")
 
-    show(f"paths: simulating {count:,} with dt = {simulator.dt:g}")
+    show(f"simulating {count:,} paths, with the time step dt = {simulator.dt:g}")
     if out:
         kept = simulator.paths(point, count, seed)
     else:
@@ -115,8 +113,6 @@ def paths(
 
 
 def _read_start(text: str | None, domain: "Domain") -> "Array":
-    from fbno_problem import InputError
-
     if text is None:
         return domain.middle
     example = ",".join(f"{x:.12g}" for x in domain.middle)
@@ -125,10 +121,12 @@ def _read_start(text: str | None, domain: "Domain") -> "Array":
     except ValueError:
         numbers = []
     if len(numbers) != domain.dimension:
-        raise InputError(f"--start {text!r}: needs {domain.dimension} numbers and commas, such as {example}")
+        raise fbno.InputError(
+            f"--start {text!r}: needs {domain.dimension} numbers and commas, such as {example}"
+        )
     try:
         return domain.require_inside(numbers)
-    except InputError:
-        raise InputError(
+    except fbno.InputError:
+        raise fbno.InputError(
             f"--start {text} is outside the {domain.shape}; give a point of the closed domain, such as {example}"
         ) from None

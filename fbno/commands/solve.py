@@ -5,11 +5,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+import fbno
+
 from . import options
 from .options import Build, Solver
 
 if TYPE_CHECKING:
-    from fbno_problem import Problem, Solutions
+    from fbno_problem import AnySolutions
 
 DIGITS = 15  # all that a double holds, since an offset in u or in its gradient takes up the first ones
 
@@ -31,8 +33,7 @@ def solve(
     ] = None,
     member: options.Member = 0,
     saved: Annotated[
-        Path | None,
-        typer.Option("--load", help="Use an operator that `fbno build` saved."),
+        Path | None, typer.Option("--load", help="Use an operator that `fbno build` saved.")
     ] = None,
     out: Annotated[Path | None, typer.Option(help="Write u for ParaView, as U.vtkhdf.")] = None,
     picture: Annotated[
@@ -41,26 +42,23 @@ def solve(
     as_json: options.Json = False,
 ) -> None:
     """Solve one problem, and print u and its gradient. Under mpiexec the reference's mesh is partitioned."""
-    from fbno_problem import InputError, read_points, require_eps
+    from fbno_problem import require_eps
     from fbno_problem.ranks import on_every_rank, on_first_rank
     from fbno_verification import report
 
-    from ..solving import solve as run
-
     require_eps(eps)
     problem, ranks = options.read_problem(file), options.ranks()
-    points = on_every_rank(
-        ranks, lambda: problem.domain.middle[None] if at is None else read_points(at, problem.domain)
-    )
+    domain = problem.domain
+    points = on_every_rank(ranks, lambda: domain.middle[None] if at is None else fbno.read_points(at, domain))
     on_first_rank(ranks, lambda: options.require_output(out, ".vtkhdf"))
     on_first_rank(ranks, lambda: options.require_output(picture, *options.PICTURES))
     if saved is None:
         solver, build = solver or Solver.reference, build or Build.adapted
-        solutions = run(
+        solutions = fbno.solve(
             problem, solver.value, eps, members=[member], build=build.value, progress=options.progress()
         )
     elif solver == Solver.reference:
-        raise InputError(
+        raise fbno.InputError(
             "--load uses a saved operator, and --with reference uses none; leave out one of them"
         )
     else:
@@ -68,9 +66,9 @@ def solve(
     if not options.first_rank():
         return
     if out:
-        report.write_vtkhdf(out, problem.domain, solutions)
+        report.write_vtkhdf(out, domain, solutions)
     if picture:
-        report.draw_slice(picture, problem.domain, solutions)
+        report.draw_slice(picture, domain, solutions)
 
     summary: dict[str, Any] = {
         "error_estimate": float(solutions.error_estimate[0]),
@@ -90,13 +88,12 @@ def solve(
             print(f"u{where} = {value}   grad u = {slope}")
 
 
-def _with_saved(path: Path, problem: "Problem", member: int, eps: float, build: Build | None) -> "Solutions":
-    import fbno_operator
-    from fbno_problem import InputError
-
-    operator = fbno_operator.load_operator(path)
+def _with_saved(
+    path: Path, problem: "fbno.Problem", member: int, eps: float, build: Build | None
+) -> "AnySolutions":
+    operator = fbno.load_operator(path)
     if build not in (None, operator.build):
-        raise InputError(
+        raise fbno.InputError(
             f"{path}: holds the {operator.build} build; leave out --build {build}, or build that"
         )
     solutions = operator.replace(eps=eps).solve_members(problem, [member])

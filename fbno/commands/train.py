@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+import fbno
+
 from . import options
 
 
@@ -46,14 +48,12 @@ def train(
     as_json: options.Json = False,
 ) -> None:
     """Fit the neural operator to reference solutions. Resumes if it was stopped."""
-    from fbno_problem import InputError
-
     problem = options.read_problem(file)
     if compare is None:
         out = out or Path(f"{file.stem}.trained.safetensors")
         options.require_output(out, ".safetensors")
     elif out or steps is not None or learning_rate is not None or start != Start.constructed:
-        raise InputError(
+        raise fbno.InputError(
             "--compare trains from both starts for equal --seconds, and keeps no checkpoint; "
             "leave out --out, --start, --steps and --learning-rate"
         )

@@ -1,15 +1,13 @@
 """fbno verify"""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from ..gallery import example
-from . import options
+import fbno
 
-if TYPE_CHECKING:
-    from fbno_problem import Problem
+from . import options
 
 STUDIES = ("ball", "torus", "capsule", "superellipsoid", "ball-4d")
 """The examples that --all reports on. The first is the built-in study."""
@@ -43,21 +41,19 @@ def verify(
     as_json: options.Json = False,
 ) -> None:
     """Measure depth, width and rank against eps, judge the paper's claims, and write a report."""
-    from fbno_problem import InputError, SolveError
-
     options.require_output(out / "rates.json", ".json")
     if all_studies:
         if thorough or norm or any(given is not None for given in (file, operator, truth, eps, members)):
-            raise InputError("--all runs the built-in studies as they are, so it takes only --out")
+            raise fbno.InputError("--all runs the built-in studies as they are, so it takes only --out")
         return _all_studies(out, as_json)
     if thorough and operator is not None:
-        raise InputError(
+        raise fbno.InputError(
             "--thorough adds claims to the rate study, which --operator does not run; leave it out, "
             "and name the norms with --norm"
         )
-    problem = example(STUDIES[0]) if file is None else options.read_problem(file)
+    problem = fbno.example(STUDIES[0]) if file is None else options.read_problem(file)
 
-    from fbno_verification.verify import DEFAULT_MEMBERS, first_members, verify as run
+    from fbno_verification.verify import DEFAULT_MEMBERS, first_members
 
     chosen = first_members(problem, DEFAULT_MEMBERS if members is None else members)
     if members and len(chosen) < members and options.first_rank():
@@ -67,7 +63,7 @@ def verify(
             problem, operator, out, options.EPS if eps is None else eps, norm, chosen, truth, as_json
         )
 
-    study = run(
+    study = fbno.verify(
         problem,
         out,
         eps,
@@ -90,7 +86,7 @@ def verify(
     options.report(summary | {"report": str(out / "report.md")}, as_json)
     for check in study.checks:
         if not check.passed:
-            raise SolveError(
+            raise fbno.SolveError(
                 f"a check of the study failed, so no verdict stands: "
                 f"{check.name} ({check.value:.1e} > {check.bound:.1e})"
             )
@@ -98,7 +94,7 @@ def verify(
 
 
 def _score(
-    problem: "Problem",
+    problem: "fbno.Problem",
     spec: str,
     out: Path,
     eps: float,
@@ -107,35 +103,35 @@ def _score(
     truth: Path | None,
     as_json: bool,
 ) -> None:
-    from fbno_problem import SolveError, require_eps
+    from fbno_problem import require_eps
     from fbno_problem.ranks import on_every_rank, on_first_rank
     from fbno_verification.mpi import world
     from fbno_verification.protocol import make_operator
     from fbno_verification.report import SCORE, require_ours, write_score
-    from fbno_verification.score import score
 
     require_eps(eps)
     on_first_rank(world(), lambda: require_ours(out, SCORE))
     operator = on_every_rank(world(), lambda: make_operator(spec, problem))
-    result = score(operator, problem, eps, norms, truth, options.progress(), members=members)
+    result = fbno.score(operator, problem, eps, norms, truth, options.progress(), members=members)
     on_first_rank(world(), lambda: write_score(result, spec, problem, out))
     if options.first_rank():
         errors = {name: error.worst for name, error in result.errors.items()}
         options.report({"met": result.met, "errors": errors, "report": str(out / "report.md")}, as_json)
     if not result.met:
-        raise SolveError(result.summary)
+        raise fbno.SolveError(result.summary)
 
 
 def _all_studies(out: Path, as_json: bool) -> None:
-    from fbno_problem import InputError, SolveError
     from fbno_verification.all_studies import verify_all
     from fbno_verification.training import fno_installed
 
     if options.ranks().Get_size() > 1:
-        raise InputError("--all runs in one process; under mpiexec, verify one problem file at a time")
+        raise fbno.InputError("--all runs in one process; under mpiexec, verify one problem file at a time")
     if not fno_installed():
         options.warn("the comparison with the FNO is left out, since neuraloperator is not installed")
-    studies = verify_all({name: example(name) for name in STUDIES}, out, options.progress(), fno_installed())
+    studies = verify_all(
+        {name: fbno.example(name) for name in STUDIES}, out, options.progress(), fno_installed()
+    )
     options.report({"index": str(out / "index.md")}, as_json)
     if failed := [name for name, study in studies.items() if not study.passed]:
-        raise SolveError(f"a check failed in the studies {', '.join(failed)}; see their reports")
+        raise fbno.SolveError(f"a check failed in the studies {', '.join(failed)}; see their reports")

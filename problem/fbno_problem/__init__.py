@@ -34,7 +34,7 @@ from .problem import Problem as Problem
 from .solutions import (
     DEFAULT_EPS as DEFAULT_EPS,
     OFFSET_RATIO as OFFSET_RATIO,
+    AnySolutions as AnySolutions,
     Progress as Progress,
-    Solutions as Solutions,
     require_eps as require_eps,
 )

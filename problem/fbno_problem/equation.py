@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import TypeAdapter, ValidationError, field_validator, model_validator
 
 from .errors import InputError
-from .model import KeyedError, Model, Real, Text
+from .validation import KeyedError, Real, Text, Validated
 
 Gamma = Real | tuple[tuple[Real, ...], ...]
 _GAMMA: TypeAdapter[Gamma] = TypeAdapter(Gamma)
@@ -14,7 +14,7 @@ _GAMMA: TypeAdapter[Gamma] = TypeAdapter(Gamma)
 MAX_CONDITION = 1e4
 
 
-class Equation(Model):
+class Equation(Validated):
     """div(gamma grad u) + alpha(x, u) = f0 in the domain, and u = g on its boundary.
 
     `exact` is a manufactured solution, from which f0 and g are derived. `guess` is where the search for a

@@ -13,13 +13,13 @@ from .arrays import Array
 from .domains import Domain, as_domain
 from .equation import Equation
 from .errors import InputError
-from .expressions import Expression, U, apply, coordinates, derivative, parse
+from .expressions import Expression, U, apply, coordinates, derivative, evaluate, parse
 from .families import Family, RandomFields, Rows, arranged, names_of
-from .model import KeyedError, Model
 from .screening import require_defined
+from .validation import KeyedError, Validated
 
 
-class Problem(Model):
+class Problem(Validated):
     """The three tables of a problem file. `alpha`, `f0` and `g` are their parsed expressions."""
 
     domain: Annotated[SerializeAsAny[Domain], BeforeValidator(as_domain)]
@@ -147,6 +147,10 @@ class Problem(Model):
     def named(self, rows: object) -> dict[str, Array]:
         """Rows of parameter values as symbols (members, 1), which broadcast against points."""
         return dict(zip(self.parameter_names, self._columns(rows).T[:, :, None], strict=True))
+
+    def values(self, expression: Expression, points: Array, rows: object) -> Array:
+        """An expression at points (count, d), for these rows of parameter values: shape (members, count)."""
+        return evaluate(expression, points, self.named(rows)) + np.zeros((len(self._columns(rows)), 1))
 
     def _member(self, index: int) -> Array:
         random = np.random.default_rng([self.family.seed if self.family else 0, index])

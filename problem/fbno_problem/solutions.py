@@ -19,8 +19,8 @@ Progress = Callable[[str], None]
 """Receives a line that says what long work is doing."""
 
 
-class Solutions(Protocol):
-    """Some members' solutions. Each array has an entry for each member."""
+class AnySolutions(Protocol):
+    """Some members' solutions, by either solver. Each array has an entry for each member."""
 
     @property
     def error_estimate(self) -> Array:

@@ -36,7 +36,7 @@ class Part:
 
 @dataclass(frozen=True)
 class Solutions:
-    """Follows `fbno_problem.Solutions`. Each part holds the members that share a mesh."""
+    """Follows `fbno_problem.AnySolutions`. Each part holds the members that share a mesh."""
 
     problem: Problem
     parts: Sequence[Part]

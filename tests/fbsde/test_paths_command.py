@@ -68,7 +68,7 @@ def test_one_path_from_the_boundary_gives_g_and_valid_json(file):
 
 def test_an_eps_that_z_misses_is_an_error_if_it_was_asked_for_and_otherwise_a_warning(file, monkeypatch):
     solve = fbsde.solve_with_gradient
-    monkeypatch.setattr(fbsde, "solve_with_gradient", lambda *given: (solve(*given).solutions, 0.01))
+    monkeypatch.setattr(fbsde, "solve_with_gradient", lambda *given: (solve(*given)[0], 0.01))
     assert "Z's estimated error" in run(file, "--count", 2).stderr
     with pytest.raises(AccuracyError, match="larger eps"):
         run(file, "--eps", 1e-3)

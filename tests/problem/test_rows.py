@@ -144,3 +144,10 @@ def test_bad_values_name_the_cause(given, cause):
 def test_complex_points_are_refused():
     with pytest.raises(InputError, match="must be real"):
         DISC.require_inside(np.array([[0.1j, 0]]))
+
+
+def test_values_have_a_row_for_each_member_whether_or_not_they_differ():
+    points, members = np.array([[0.1, 0], [0.2, 0], [0.3, 0]]), {"a": [1, 2], "k": 10, "b": 100}
+    family = AKB.replace(f0="a*x", g="x")
+    assert family.values(family.f0, points, members).tolist() == [[0.1, 0.2, 0.3], [0.2, 0.4, 0.6]]
+    assert family.values(family.g, points, members).tolist() == [[0.1, 0.2, 0.3]] * 2

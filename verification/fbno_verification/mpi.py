@@ -12,7 +12,8 @@ def world() -> Ranks:
     except (ImportError, RuntimeError, OSError) as error:  # mpi4py's wheels come without an MPI library
         if launched == 1:
             return Alone()
-        cause = f"mpi4py did not load ({str(error).partition(chr(10))[0]})"
+        first_line = str(error).partition("\n")[0]
+        cause = f"mpi4py did not load ({first_line})"
     else:
         if launched == 1 or MPI.COMM_WORLD.Get_size() > 1:
             return MPI.COMM_WORLD

@@ -25,8 +25,7 @@ from torch import Tensor, nn
 from fbno_problem import Array, InputError, Problem, SolveError
 from fbno_problem.domains import show_point
 from fbno_problem.errors import quote
-from fbno_problem.expressions import evaluate
-from fbno_problem.model import real_array
+from fbno_problem.validation import real_array
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,7 @@ class Data:
     """A row for each member. `parameters["k"]` is the column of the parameter k."""
 
     def __call__(self, points: Any) -> Any:
-        domain = self.problem.domain
+        problem, domain = self.problem, self.problem.domain
         given = real_array(_plain(points), f"the points of {self.name}")
         if given.shape[-1:] != (domain.dimension,):
             raise InputError(
@@ -51,19 +50,15 @@ class Data:
             )
         rows = given.reshape(-1, domain.dimension)
         if self.name == "f0":
-            values = np.where(domain.contains(rows), self._at(rows), 0.0)
+            values = np.where(domain.contains(rows), problem.values(problem.f0, rows, self.parameters), 0.0)
         else:
             feet = domain.nearest(rows).points
             away = np.linalg.norm(feet - rows, axis=1, keepdims=True) > domain.tolerance * domain.size
-            values = self._at(np.where(away, feet, rows))
+            values = problem.values(problem.g, np.where(away, feet, rows), self.parameters)
         values = values.reshape(len(values), *given.shape[:-1])
         if isinstance(points, Tensor):
             return torch.from_numpy(values).to(points if points.is_floating_point() else points.double())
         return values
-
-    def _at(self, points: Array) -> Array:
-        values = evaluate(getattr(self.problem, self.name), points, self.problem.named(self.parameters))
-        return np.broadcast_to(values, (len(self.parameters), len(points))).copy()
 
 
 def inputs(problem: Problem, members: Sequence[int]) -> tuple[Data, Data]:

@@ -110,7 +110,7 @@ def verify(
         claims = []
         for trial in TRIALS:
             if thorough or not trial.thorough_only:
-                say(f"judging the claim: {trial.judge.__name__.replace('_', ' ')}")
+                say(f"judging the paper's claim on {trial.topic}")
                 claims.append(remember(trial.judge.__name__, partial(trial.judge, evidence)))
         worst = worst_members(setup, chosen, searched)
         drawn = sample_pictures(setup, {f"{b}, rank {c.operator().rank}": c for b, c in finest.items()})

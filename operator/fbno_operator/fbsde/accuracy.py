@@ -1,7 +1,6 @@
 """An operator whose gradient meets eps too. `build` answers only for u, and Z is a gradient."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
@@ -17,16 +16,9 @@ _LOOSEST = 0.1
 _MOST_REFINEMENTS = 4
 # Unless the caller insists. On a boundary that is not smooth, each further digit can cost minutes.
 _CHEAP_REFINEMENTS = {"smooth": 3, "C1": 1, "not C1": 1}
-_WORST_LOSS = (
-    300  # an allowance for the gradient's error over u's, in the domain's units, until it is measured
-)
+# An allowance for the gradient's error over u's, in the domain's units, until it is measured.
+_WORST_LOSS = 300
 _FLAT = 1e-3  # a gradient under this share of u / size counts as that large, so that a constant u can pass
-
-
-class Accurate(NamedTuple):
-    solutions: OperatorSolutions
-    gradient_error: float
-    """Estimated, in L2 and at the start, relative to the gradient's root mean square. It may exceed eps."""
 
 
 def solve_with_gradient(
@@ -36,8 +28,11 @@ def solve_with_gradient(
     eps: float,
     progress: Progress | None = None,
     insist: bool = True,
-) -> Accurate:
-    """Refine until successive gradients agree, or no finer operator can be built. u always meets eps."""
+) -> tuple[OperatorSolutions, float]:
+    """Refine until successive gradients agree, or no finer operator can be built. u always meets eps.
+
+    The number, which may exceed eps, estimates the gradient's relative error, in L2 and at the start.
+    """
     require_eps(eps)
     points = np.vstack([start, problem.domain.interior(_SAMPLES)])
 
@@ -53,17 +48,17 @@ def solve_with_gradient(
     for _ in range(_MOST_REFINEMENTS if insist else _CHEAP_REFINEMENTS[problem.domain.regularity]):
         if gradient_error <= eps:
             break
+        coarse_error, coarse_gradient = error, gradient
         try:
-            finer = solve(min(eps, error / _REFINEMENT))
+            solutions, error, gradient = solve(min(eps, error / _REFINEMENT))
         except AccuracyError:
             if error <= eps:
                 break
-            finer = solve(eps)
-        change = norm(finer[2] - gradient)
+            solutions, error, gradient = solve(eps)
+        change = norm(gradient - coarse_gradient)
         # The change is the coarser gradient's error, which falls at least as the square root of u's does.
-        gradient_error = max(_rms(change), change[0]) / scale * math.sqrt(finer[1] / error)
-        solutions, error, gradient = finer
-    return Accurate(solutions, max(gradient_error, error))
+        gradient_error = max(_rms(change), change[0]) / scale * math.sqrt(error / coarse_error)
+    return solutions, max(gradient_error, error)
 
 
 def _rms(values: Array) -> float:

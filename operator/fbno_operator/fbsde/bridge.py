@@ -63,9 +63,8 @@ def first_crossings(domain: Domain, bound: Clearance, block: Block, random: np.r
     # Conditioning a Gaussian on a plane moves it along the conormal.
     conormal = np.einsum("pij,pkj,pk->pi", spread, spread, normal)
     gap = ((foot - free) * normal).sum(axis=1) / (conormal * normal).sum(axis=1)
-    return Crossings(
-        paths[first], steps[first], shares, domain.nearest(free + gap[:, None] * conormal).points
-    )
+    exits = domain.nearest(free + gap[:, None] * conormal).points
+    return Crossings(paths[first], steps[first], shares, exits)
 
 
 def _suspects(bound: Clearance, block: Block, thresholds: Array) -> tuple[Indices, ...]:

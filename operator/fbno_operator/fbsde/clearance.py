@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 from scipy import ndimage
 
-from fbno_problem import Array, Ball, Capsule, Domain, Ellipsoid, Shell, Star, Superellipsoid, Torus
-from fbno_problem.domains import norm, unit
+from fbno_problem import Array, Domain
+from fbno_problem.domains import Starlike, Tube, norm, unit
 
 Clearance = Callable[[Array], Array]
 """At points (count, d): positive only inside, negative only outside, and never beyond the distance."""
@@ -18,14 +18,14 @@ _SAMPLES_PER_FACE = 4  # boundary points for each voxel face's worth of area
 
 
 def clearance(domain: Domain) -> Clearance:
-    if isinstance(domain, Ball | Shell | Torus | Capsule):
+    if isinstance(domain, Tube):
         return domain.distance
-    if isinstance(domain, Ellipsoid | Superellipsoid | Star):
+    if isinstance(domain, Starlike):
         return _by_gauge(domain)
     return _by_voxels(domain)
 
 
-def _by_gauge(domain: Ellipsoid | Superellipsoid | Star) -> Clearance:
+def _by_gauge(domain: Starlike) -> Clearance:
     """The gauge |x| / radial(x) is 1 on the boundary, and its slope is at most 1 / min(point . normal)."""
     points, normals, _ = domain.boundary(_SUPPORT_SAMPLES)
     support = _BETWEEN_SAMPLES * float(((points - domain.origin) * normals).sum(axis=1).min())

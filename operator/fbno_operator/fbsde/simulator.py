@@ -26,6 +26,7 @@ _MOST_PATHS_IN_BATCH = 8192
 _BLOCKS_PER_PATH = 4
 
 Batch = tuple[Array, Array, np.random.Generator, Array | None]
+"""The arguments of `Walk.paths`: starts, horizons, a generator, and any given increments."""
 
 
 class Simulator:
@@ -129,8 +130,9 @@ class Simulator:
         own = None if increments is None else self._checked(increments)
         if own is not None:
             horizon = min(horizon, own.shape[1] * self.dt)
+            count = len(own) if count is None else count
         if count is None:
-            count = len(own) if own is not None else len(starts) if starts.ndim > 1 else DEFAULT_COUNT
+            count = len(starts) if starts.ndim > 1 else DEFAULT_COUNT
         self.require_affordable(count, seed, kept)
         if starts.shape[:-1] not in ((), (1,), (count,)):
             raise InputError(
@@ -141,16 +143,11 @@ class Simulator:
         starts = np.broadcast_to(starts, (count, self.domain.dimension))
         horizons = np.broadcast_to(horizon if lifetimes is None else np.minimum(lifetimes, horizon), count)
         size = min(max(_BATCH_ROWS // self.typical_steps, 1), _MOST_PATHS_IN_BATCH)
-        parts = [slice(first, first + size) for first in range(0, count, size)]
-        return [
-            (
-                starts[part],
-                horizons[part],
-                np.random.default_rng([seed, i]),
-                own if own is None else own[part],
-            )
-            for i, part in enumerate(parts)
-        ]
+        batches: list[Batch] = []
+        for i, first in enumerate(range(0, count, size)):
+            part, random = slice(first, first + size), np.random.default_rng([seed, i])
+            batches.append((starts[part], horizons[part], random, None if own is None else own[part]))
+        return batches
 
     def _checked(self, increments: ArrayLike) -> Array:
         array, d = np.asarray(increments, dtype=float), self.domain.dimension

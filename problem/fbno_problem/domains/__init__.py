@@ -5,5 +5,10 @@ from .domain import Domain as Domain, Surface as Surface, show_point as show_poi
 from .sampling import cube as cube, norm as norm, sphere as sphere, unit as unit
 from .shapes import as_domain as as_domain
 from .solid import Solid as Solid
-from .starlike import Ellipsoid as Ellipsoid, Star as Star, Superellipsoid as Superellipsoid
-from .tubes import Ball as Ball, Capsule as Capsule, Shell as Shell, Torus as Torus
+from .starlike import (
+    Ellipsoid as Ellipsoid,
+    Star as Star,
+    Starlike as Starlike,
+    Superellipsoid as Superellipsoid,
+)
+from .tubes import Ball as Ball, Capsule as Capsule, Shell as Shell, Torus as Torus, Tube as Tube

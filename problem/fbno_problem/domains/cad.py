@@ -82,9 +82,8 @@ def _borrowed(gmsh: Any) -> Iterator[None]:
     """Put a running session's options aside. Only a file that gmsh writes tells which ones were changed."""
     with TemporaryDirectory() as folder:
         gmsh.write(str(listing := Path(folder, "changed.opt")))
-        changed = re.findall(
-            r"^([A-Z]\w+(?:\[\d+\])?\.[\w.]+) = (.)", listing.read_text("latin-1"), re.MULTILINE
-        )
+        settings = listing.read_text("latin-1")
+    changed = re.findall(r"^([A-Z]\w+(?:\[\d+\])?\.[\w.]+) = (.)", settings, re.MULTILINE)
     kinds = {name: {'"': "String", "{": "Color"}.get(opening, "Number") for name, opening in changed}
     values = {name: getattr(gmsh.option, f"get{kind}")(name) for name, kind in kinds.items()}
     current = gmsh.model.getCurrent()
@@ -117,9 +116,8 @@ def generate_mesh(gmsh: Any, dimension: int, size_at: SizeAt = lambda _, __, siz
 
     gmsh.model.mesh.setSizeCallback(callback)
     with ExitStack() as held:
-        if threading.current_thread() is threading.main_thread() and callable(
-            handler := signal.getsignal(signal.SIGINT)
-        ):
+        handler = signal.getsignal(signal.SIGINT)
+        if threading.current_thread() is threading.main_thread() and callable(handler):
             held.callback(signal.signal, signal.SIGINT, handler)
             signal.signal(signal.SIGINT, lambda *arguments: keeping(handler, *arguments))
         try:
@@ -181,14 +179,10 @@ def _face_patches(gmsh: Any, face: int) -> tuple[Array, Indices, Array]:
     nodes, vertices = nodes.reshape(-1, len(places), 3), tags.reshape(-1, len(places))[:, :3].astype(np.int64)
     # The file's own orientation of a face cannot be trusted, so step off its largest patch and ask.
     patches = Patches(np.linalg.solve(monomials(places), nodes))
-    everywhere = np.arange(len(nodes))
-    centres, normals = patches.at(everywhere, np.full((len(nodes), 2), 1 / 3))
-    largest = norm(normals).argmax()
-    beyond = centres[largest] + STEP_OFF * unit(normals)[largest]
+    largest = norm(patches.centre_normals).argmax()
+    beyond = patches.centres[largest] + STEP_OFF * unit(patches.centre_normals)[largest]
     if gmsh.model.isInside(*gmsh.model.getEntities(3)[0], beyond):
-        patches, vertices = (
-            Patches(np.linalg.solve(monomials(places[:, ::-1]), nodes)),
-            vertices[:, [0, 2, 1]],
-        )
-    _, at_corners = patches.at(np.repeat(everywhere, 3), np.tile(CORNERS, (len(nodes), 1)))
+        patches = Patches(np.linalg.solve(monomials(places[:, ::-1]), nodes))
+        vertices = vertices[:, [0, 2, 1]]
+    _, at_corners = patches.at(np.repeat(np.arange(len(nodes)), 3), np.tile(CORNERS, (len(nodes), 1)))
     return patches.coefficients, vertices.ravel(), unit(at_corners)

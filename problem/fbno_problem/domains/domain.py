@@ -10,8 +10,8 @@ from pydantic import Field, model_validator
 
 from ..arrays import Array
 from ..errors import InputError
-from ..expressions import Expression, apply, coordinates, symbol
-from ..model import Integer, KeyedError, Model, Real, real_array
+from ..expressions import Expression, apply, offsets_from, squared_length
+from ..validation import Integer, KeyedError, Real, Validated, real_array
 from . import sampling
 
 # Lengths whose fifth power is still far from overflow and underflow.
@@ -32,7 +32,7 @@ class Surface(NamedTuple):
     weights: Array
 
 
-class Domain(Model):
+class Domain(Validated):
     """A bounded open set. A shape implements the abstract members, about its own centre."""
 
     shape: str
@@ -45,9 +45,10 @@ class Domain(Model):
     @model_validator(mode="before")
     @classmethod
     def _infer_dimension(cls, values: Any) -> Any:
-        lists = [values.get(key) for key in ("semi_axes", "centre")] if isinstance(values, dict) else []
-        lengths = [len(item) for item in lists if isinstance(item, list | tuple | np.ndarray) and len(item)]
-        return {"dimension": lengths[0], **values} if lengths else values
+        for key in ("semi_axes", "centre") if isinstance(values, dict) else ():
+            if isinstance(entries := values.get(key), list | tuple | np.ndarray) and len(entries):
+                return {"dimension": len(entries), **values}
+        return values
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -67,23 +68,26 @@ class Domain(Model):
 
     @property
     @abstractmethod
-    def _half_widths(self) -> Array: ...
+    def _half_widths(self) -> Array:
+        """Of a box about the centre that holds the shape, (d,)."""
 
     @abstractmethod
-    def _inside(self, offsets: Array) -> NDArray[np.bool_]: ...
+    def _inside(self, offsets: Array) -> NDArray[np.bool_]:
+        """Whether each point is in the open shape. Here and below, offsets are points less the centre."""
 
     @abstractmethod
     def _nearest(self, offsets: Array) -> tuple[Array, Array]:
         """The nearest boundary points, and the normals there."""
 
     @abstractmethod
-    def _boundary(self, count: int, seed: int) -> Surface: ...
+    def _boundary(self, count: int, seed: int) -> Surface:
+        """As `boundary`, with offsets for points."""
 
     def _cutoff(self, offsets: list[Expression]) -> Expression:
         """By default, a paraboloid on the largest ball that fits."""
         middle, depth = self.middle - self.origin, self.distance(self.middle[None])
-        squares = ((offset - float(shift)) ** 2 for offset, shift in zip(offsets, middle, strict=True))
-        return apply("max", 0, 1 - apply("add", *squares) / float(depth.max()) ** 2)
+        from_middle = (offset - float(shift) for offset, shift in zip(offsets, middle, strict=True))
+        return apply("max", 0, 1 - squared_length(from_middle) / float(depth.max()) ** 2)
 
     @property
     def regularity(self) -> Regularity:
@@ -119,20 +123,18 @@ class Domain(Model):
     def volume(self) -> float:
         """By the divergence theorem on boundary samples: three digits or better."""
         points, normals, weights = self.boundary(2**15)
-        return float(
-            np.einsum("pi,pi,p", points - self.bounds.mean(axis=0), normals, weights) / self.dimension
-        )
+        flux = np.einsum("pi,pi,p", points - self.bounds.mean(axis=0), normals, weights)
+        return float(flux / self.dimension)
 
     @cached_property
     def cutoff(self) -> Expression:
         """A function that is at most 1 inside and vanishes on the boundary."""
-        names = coordinates(self.dimension)
-        return self._cutoff([symbol(name) - float(at) for name, at in zip(names, self.origin, strict=True)])
+        return self._cutoff(offsets_from(self.origin))
 
     def same_set(self, other: "Domain") -> bool:
         """Whether two descriptions are of one domain. A default may be spelt out, and a file may have moved."""
-        keys = (domain.model_dump(exclude={"centre", "path"}) for domain in (self, other))
-        return next(keys) == next(keys) and bool((self.origin == other.origin).all())
+        ours, theirs = (domain.model_dump(exclude={"centre", "path"}) for domain in (self, other))
+        return ours == theirs and np.array_equal(self.origin, other.origin)
 
     def inside(self, points: Array) -> NDArray[np.bool_]:
         """Whether each point is in the open domain."""
@@ -186,6 +188,11 @@ class Domain(Model):
                 f"({(~near).sum()} of {len(rows)} points are); give points of the closed domain"
             )
         return array
+
+
+def paraboloid(offsets: list[Expression], semi_axes: Array) -> Expression:
+    """1 at the centre of an ellipsoid, and 0 on its boundary."""
+    return 1 - squared_length(offset / float(axis) for offset, axis in zip(offsets, semi_axes, strict=True))
 
 
 def show_point(point: Array, digits: int = 8) -> str:

@@ -15,7 +15,7 @@ Indices = NDArray[np.int64]
 DEGREE = 4
 _POWERS = np.array([(i, j) for i in range(DEGREE + 1) for j in range(DEGREE + 1 - i)])
 CORNERS = np.array([[0.0, 0], [1, 0], [0, 1]])
-_JET = [(0, 0), (1, 0), (0, 1), (2, 0), (1, 1), (0, 2)]
+_ORDERS = [(0, 0), (1, 0), (0, 1), (2, 0), (1, 1), (0, 2)]
 _SAMPLES = 150_000  # a search starts from the patches of the nearest of these
 _CANDIDATES = 8
 _NEWTON_STEPS = 12
@@ -38,16 +38,18 @@ class Patches:
 
     def __init__(self, coefficients: Array) -> None:
         self.coefficients = coefficients
-        everywhere = np.arange(len(coefficients))
-        self._areas = norm(self.at(everywhere, np.full((len(everywhere), 2), 1 / 3))[1]) / 2
+        count = len(coefficients)
+        self.centres, self.centre_normals = self.at(np.arange(count), np.full((count, 2), 1 / 3))
+        self._areas = norm(self.centre_normals) / 2
 
     def at(self, patches: Indices, where: Array) -> tuple[Array, Array]:
         """Points, and outward normals whose length is the area element."""
-        x, along_s, along_t = self._jets(patches, where, 3)
+        x, along_s, along_t = self._derivatives(patches, where, 3)
         return x, np.cross(along_s, along_t)
 
-    def _jets(self, patches: Indices, where: Array, count: int) -> Array:
-        table = np.stack([monomials(where, order) for order in _JET[:count]], axis=1)
+    def _derivatives(self, patches: Indices, where: Array, count: int) -> Array:
+        """The first `count` of x, x_s, x_t, x_ss, x_st and x_tt."""
+        table = np.stack([monomials(where, order) for order in _ORDERS[:count]], axis=1)
         return (table @ self.coefficients[patches]).swapaxes(0, 1)
 
     def spread(self, count: int, seed: int) -> tuple[Indices, Array, Array]:
@@ -63,10 +65,9 @@ class Patches:
     @cached_property
     def _samples(self) -> tuple[Indices, KDTree]:
         patches, where, _ = self.spread(_SAMPLES, 0)
-        everywhere = np.arange(len(self._areas))
-        patches = np.concatenate([patches, everywhere])
-        points, _ = self.at(patches, np.vstack([where, np.full((len(everywhere), 2), 1 / 3)]))
-        return patches, KDTree(points, balanced_tree=False, compact_nodes=False)
+        points = np.vstack([self.at(patches, where)[0], self.centres])
+        owners = np.concatenate([patches, np.arange(len(self.centres))])
+        return owners, KDTree(points, balanced_tree=False, compact_nodes=False)
 
     def nearest(self, points: Array) -> tuple[Array, Array]:
         """The nearest points, and unit normals. On an edge, that of the face that most faces the point."""
@@ -98,13 +99,13 @@ class Patches:
         """Newton's method for the least distance, kept within each patch."""
         where, moving = np.full((len(points), 2), 1 / 3), np.arange(len(points))
         for _ in range(_NEWTON_STEPS):
-            jets = self._jets(patches[moving], where[moving], 6)
-            away = jets[0] - points[moving]
-            metric = np.einsum("api,bpi->pab", jets[1:3], jets[1:3])
-            bending = np.einsum("api,pi->pa", jets[3:], away)[:, [[0, 1], [1, 2]]]
+            x = self._derivatives(patches[moving], where[moving], 6)
+            away = x[0] - points[moving]
+            metric = np.einsum("api,bpi->pab", x[1:3], x[1:3])
+            bending = np.einsum("api,pi->pa", x[3:], away)[:, [[0, 1], [1, 2]]]
             test = 0.9 * metric + bending
             convex = (test[:, 0, 0] > 0) & (test[:, 0, 0] * test[:, 1, 1] > test[:, 0, 1] ** 2)
-            slope = np.einsum("api,pi->pa", jets[1:3], away)
+            slope = np.einsum("api,pi->pa", x[1:3], away)
             new = _least_in_triangle(where[moving], slope, metric + bending * convex[:, None, None])
             moved = np.abs(new - where[moving]).max(axis=1) > 1e-7
             where[moving], moving = new, moving[moved]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..model import KeyedError, plain_keys
+from ..validation import KeyedError, plain_keys
 from .domain import Domain
 from .solid import Solid
 from .starlike import Ellipsoid, Star, Superellipsoid

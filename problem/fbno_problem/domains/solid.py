@@ -16,7 +16,7 @@ from pydantic import model_validator
 
 from ..arrays import Array
 from ..errors import InputError
-from ..model import KeyedError
+from ..validation import KeyedError
 from .cad import opened_solid, read_patches
 from .domain import Domain, Regularity, Surface
 from .patches import Patches
@@ -28,7 +28,7 @@ _BOX_MARGIN = 1.001  # for what lies between the samples
 
 
 @dataclass(frozen=True)
-class _Geometry:
+class _SolidBoundary:
     """The boundary about the middle of its box, which lies at `middle` in the file."""
 
     patches: Patches
@@ -47,7 +47,7 @@ class _Geometry:
 
 
 # By the file's digest. While one Solid lives, an equal one needs neither the file nor gmsh.
-_GEOMETRIES: WeakValueDictionary[str, _Geometry] = WeakValueDictionary()
+_GEOMETRIES: WeakValueDictionary[str, _SolidBoundary] = WeakValueDictionary()
 
 
 def _digest(path: str) -> str:
@@ -89,11 +89,11 @@ class Solid(Domain):
         return Path(self.path)
 
     @cached_property
-    def _geometry(self) -> _Geometry:
+    def _geometry(self) -> _SolidBoundary:
         if (geometry := _GEOMETRIES.get(self.sha256)) is None:
             path = self._unchanged_file()
             try:
-                geometry = _GEOMETRIES[self.sha256] = _Geometry.read(path)
+                geometry = _GEOMETRIES[self.sha256] = _SolidBoundary.read(path)
             except InputError as error:
                 raise KeyedError("path", str(error), self.path) from None
         return geometry
@@ -117,7 +117,7 @@ class Solid(Domain):
         """The same solid, without gmsh or the file. While it lives, `Problem.from_text` finds it too."""
         keys = json.loads(arrays["keys"].tobytes())
         middle, half_widths = arrays["box"]
-        geometry = _Geometry(Patches(arrays["patches"]), middle, half_widths, bool(arrays["tangent"][0]))
+        geometry = _SolidBoundary(Patches(arrays["patches"]), middle, half_widths, bool(arrays["tangent"][0]))
         _GEOMETRIES.setdefault(keys["sha256"], geometry)
         return cls(**keys)
 

@@ -12,21 +12,22 @@ from scipy.spatial import KDTree
 from ..arrays import Array
 from ..errors import InputError
 from ..expressions import Expression, apply, coordinates, derivative, evaluate, parse
-from ..model import KeyedError, Real, Text
-from .domain import Domain, Length, Regularity, Surface, show_point
+from ..validation import KeyedError, Real, Text
+from .domain import Domain, Length, Regularity, Surface, paraboloid, show_point
 from .sampling import norm, sphere, sphere_area, unit
 
 _SAMPLES = 8192  # boundary points: enough to start the search for the nearest one on the right lobe
 _SLIDES = 60  # steps of that search; near the boundary it stops after a few
 
 
-class _Starlike(Domain):
+class Starlike(Domain):
     @abstractmethod
     def radial(self, directions: Array) -> Array:
         """The distance from the centre to the boundary along each unit direction."""
 
     @abstractmethod
-    def _normal(self, feet: Array) -> Array: ...
+    def _normal(self, feet: Array) -> Array:
+        """The outward unit normals at points of the boundary, given as offsets from the centre."""
 
     def _onto_boundary(self, offsets: Array) -> Array:
         directions = unit(offsets)
@@ -74,7 +75,7 @@ class _Starlike(Domain):
         return feet, self._normal(feet)
 
 
-class _Stretched(_Starlike):
+class _Stretched(Starlike):
     """The unit ball of a p-norm, stretched along the axes."""
 
     semi_axes: tuple[Length, ...] = Field(min_length=1)
@@ -105,9 +106,8 @@ class _Stretched(_Starlike):
     def _cutoff(self, offsets: list[Expression]) -> Expression:
         """A paraboloid on the inscribed ellipsoid."""
         widths = self._half_widths * min(1, self.dimension ** (1 / 2 - 1 / self._power))
-        squares = ((offset / float(width)) ** 2 for offset, width in zip(offsets, widths, strict=True))
-        paraboloid = 1 - apply("add", *squares)
-        return paraboloid if self._power == 2 else apply("max", 0, paraboloid)
+        inscribed = paraboloid(offsets, widths)
+        return inscribed if self._power == 2 else apply("max", 0, inscribed)
 
 
 class Ellipsoid(_Stretched):
@@ -133,7 +133,7 @@ class Superellipsoid(_Stretched):
         return "smooth" if self.exponent % 2 == 0 else "C1"
 
 
-class Star(_Starlike):
+class Star(Starlike):
     """`radius` is an expression in the unit direction; a peanut is "0.6 + 0.4*z^2"."""
 
     shape: Literal["star"] = "star"
@@ -176,7 +176,9 @@ class Star(_Starlike):
             rounded = node.op == "pow" and node.args[1].value > 1
             if not rounded and kinks.intersection(node.args):
                 return "not C1"
-        return "not C1" if self.expression in kinks else "C1" if kinks else "smooth"
+        if self.expression in kinks:
+            return "not C1"
+        return "C1" if kinks else "smooth"
 
     @cached_property
     def _half_widths(self) -> Array:

@@ -9,14 +9,14 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from ..arrays import Array
-from ..expressions import Expression, apply
-from ..model import KeyedError, Real
+from ..expressions import Expression, apply, squared_length
+from ..validation import KeyedError, Real
 from . import sampling
-from .domain import Domain, Length, Regularity, Surface
+from .domain import Domain, Length, Regularity, Surface, paraboloid
 from .sampling import norm, sphere, sphere_area, unit
 
 
-class _Tube(Domain):
+class Tube(Domain):
     @property
     @abstractmethod
     def _thickness(self) -> float:
@@ -56,11 +56,7 @@ def _join(*parts: Surface) -> Surface:
     return Surface(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
 
 
-def _squared(offsets: list[Expression]) -> Expression:
-    return apply("add", *(offset**2 for offset in offsets))
-
-
-class Ball(_Tube):
+class Ball(Tube):
     shape: Literal["ball"] = "ball"
     radius: Length
 
@@ -79,10 +75,10 @@ class Ball(_Tube):
         return _sphere(self.radius, count, self.dimension, seed)
 
     def _cutoff(self, offsets: list[Expression]) -> Expression:
-        return 1 - _squared(offsets) / self.radius**2
+        return 1 - squared_length(offsets) / self.radius**2
 
 
-class Shell(_Tube):
+class Shell(Tube):
     shape: Literal["shell"] = "shell"
     inner_radius: Length
     outer_radius: Length
@@ -112,11 +108,11 @@ class Shell(_Tube):
         return _join(outer, inner._replace(normals=-inner.normals))
 
     def _cutoff(self, offsets: list[Expression]) -> Expression:
-        inner, outer, squared = self.inner_radius**2, self.outer_radius**2, _squared(offsets)
+        inner, outer, squared = self.inner_radius**2, self.outer_radius**2, squared_length(offsets)
         return (squared - inner) * (outer - squared) / ((outer - inner) / 2) ** 2
 
 
-class Torus(_Tube):
+class Torus(Tube):
     """About the z axis."""
 
     shape: Literal["torus"] = "torus"
@@ -151,11 +147,11 @@ class Torus(_Tube):
 
     def _cutoff(self, offsets: list[Expression]) -> Expression:
         major, minor = self.major_radius**2, self.minor_radius**2
-        quartic = 4 * major * _squared(offsets[:2]) - (_squared(offsets) + (major - minor)) ** 2
+        quartic = 4 * major * squared_length(offsets[:2]) - (squared_length(offsets) + (major - minor)) ** 2
         return quartic / (4 * major * minor)
 
 
-class Capsule(_Tube):
+class Capsule(Tube):
     """Along the last axis. `length` is the distance between the caps' centres."""
 
     shape: Literal["capsule"] = "capsule"
@@ -199,5 +195,4 @@ class Capsule(_Tube):
 
     def _cutoff(self, offsets: list[Expression]) -> Expression:
         """A paraboloid on the inscribed ellipsoid."""
-        scaled = [offset / float(width) for offset, width in zip(offsets, self._half_widths, strict=True)]
-        return apply("max", 0, 1 - _squared(scaled))
+        return apply("max", 0, paraboloid(offsets, self._half_widths))

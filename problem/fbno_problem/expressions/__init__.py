@@ -14,7 +14,10 @@ from .tree import (
     Expression as Expression,
     U as U,
     apply as apply,
+    axis_names as axis_names,
     coordinates as coordinates,
     number as number,
+    offsets_from as offsets_from,
+    squared_length as squared_length,
     symbol as symbol,
 )

@@ -12,7 +12,7 @@ import re
 from collections.abc import Iterable, Mapping
 
 from ..errors import InputError, quote
-from .tree import Expression, apply, coordinates, number, symbol
+from .tree import Expression, apply, axis_names, coordinates, number, symbol
 
 # Both limits are far above real use: a machine-derived source term has a few thousand characters.
 MAX_LENGTH = 20_000
@@ -39,8 +39,7 @@ def parse(text: str, dimension: int = 3, names: Iterable[str] = ()) -> Expressio
     if len(text) > MAX_LENGTH:
         raise InputError(f"an expression may have {MAX_LENGTH} characters, and this one has {len(text)}")
     axes = coordinates(dimension)
-    # In four or more dimensions z would be read as the last axis by some and as the third by others.
-    aliases = dict(zip("xyz", axes, strict=False)) if dimension <= 3 else {}
+    aliases = dict(zip(axis_names(dimension), axes, strict=True))
     known = {name: symbol(aliases.get(name, name)) for name in (*aliases, *axes, *names)}
     return _Parser(text.translate(_TYPOGRAPHIC), {**known, "pi": number(math.pi)}).expression()
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, reduce
 from typing import Any
 from weakref import WeakValueDictionary
@@ -154,6 +154,20 @@ def coordinates(dimension: int) -> list[str]:
     return [f"x{axis + 1}" for axis in range(dimension)]
 
 
+def axis_names(dimension: int) -> list[str]:
+    """What a user calls the coordinates. Above three dimensions z could be the third axis or the last."""
+    return list("xyz"[:dimension]) if dimension <= 3 else coordinates(dimension)
+
+
+def offsets_from(point: Iterable[float]) -> list[Expression]:
+    """Each coordinate of x - point."""
+    return [symbol(f"x{axis}") - float(at) for axis, at in enumerate(point, 1)]
+
+
+def squared_length(vector: Iterable[Expression]) -> Expression:
+    return apply("add", *(entry**2 for entry in vector))
+
+
 ZERO, ONE, U = number(0), number(1), symbol("u")
 
 
@@ -167,8 +181,8 @@ def apply(op: str, *operands: Expression | float) -> Expression:
         constant = _constant(op, [arg for arg in args if arg.op == "number"])
         if op == "mul" and constant is ZERO:
             return ZERO
-        neutral = ZERO if op == "add" else ONE
-        args = [constant] * (constant is not neutral) + [arg for arg in args if arg.op != "number"]
+        others = [arg for arg in args if arg.op != "number"]
+        args = others if constant is (ZERO if op == "add" else ONE) else [constant, *others]
     elif op == "pow" and args[1] is ZERO:
         return ONE
     elif (op in ("pow", "div") and args[1] is ONE) or (op == "div" and args[0] is ZERO):

@@ -7,7 +7,7 @@ from pydantic import Field, PrivateAttr, model_validator
 
 from ..errors import InputError
 from ..expressions import FUNCTIONS, NAME
-from ..model import Integer, KeyedError, Model, Real
+from ..validation import Integer, KeyedError, Real, Validated
 from .sobolev import SobolevBall
 
 MAX_SIZE = 10**8
@@ -15,7 +15,7 @@ MAX_PARAMETERS = 1000
 _RESERVED = re.compile("|".join([*FUNCTIONS, "pi", "u", "x", "y", "z", "x[1-9]"]))
 
 
-class Family(Model):
+class Family(Validated):
     """Uniformly drawn `parameters`, which f0 and g may use, or random fields that are added to f0 and g."""
 
     size: Annotated[Integer, Field(ge=1, le=MAX_SIZE)] = 32

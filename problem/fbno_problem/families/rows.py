@@ -7,7 +7,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..errors import InputError, quote
-from ..model import real_array
+from ..validation import real_array
 
 
 class Rows(np.ndarray[Any, np.dtype[np.float64]]):

@@ -16,15 +16,15 @@ from pydantic import Field
 
 from ..arrays import Array
 from ..domains import Domain
-from ..expressions import Expression, apply, coordinates, derivative, evaluate, symbol
-from ..model import Integer, Model, Real
+from ..expressions import Expression, apply, coordinates, derivative, evaluate, offsets_from, symbol
+from ..validation import Integer, Real, Validated
 
 # Each norm is scaled to this share of delta^2. The rest covers what the sampled supremum misses.
 FILL = 0.8
 _NORM_SAMPLES = 4096
 
 
-class SobolevBall(Model):
+class SobolevBall(Validated):
     """f0 lies in W_0^(s,inf)(D) and g in H^(s+(d+1)/2) of the boundary, each with norm below delta^2."""
 
     s: Annotated[Integer, Field(ge=0, le=8)]
@@ -55,14 +55,11 @@ class RandomFields:
 
     def expression(self, field: str) -> Expression:
         """The random part of "f0" or "g"."""
-        names = coordinates(self.domain.dimension)
-        offsets = [symbol(name) - float(at) for name, at in zip(names, self.middle, strict=True)]
+        offsets, envelope = offsets_from(self.middle), self.envelope if field == "f0" else 1
         terms = []
         for k, (wave, phase) in enumerate(zip(self.waves, self.phases, strict=True)):
             angle = apply("add", float(phase), *(float(w) * x for w, x in zip(wave, offsets, strict=True)))
-            terms.append(
-                symbol(f"{field}_{k}") * apply("cos", angle) * (self.envelope if field == "f0" else 1)
-            )
+            terms.append(symbol(f"{field}_{k}") * apply("cos", angle) * envelope)
         return apply("add", *terms)
 
     def draw(self, random: np.random.Generator) -> Array:

@@ -25,7 +25,7 @@ _POLL_SECONDS = 0.05
 _TAKEN, _UNSUPPORTED = (errno.EACCES, errno.EAGAIN), (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 # A process, because a thread would stand still while a factorisation holds the interpreter's lock.
 # It numbers its beats behind the holder's name, until the holder's end closes its input.
-_HEART = """
+_HEARTBEAT = """
 import itertools, os, select, sys
 end = os.fstat(1).st_size
 for beat in itertools.count():
@@ -85,18 +85,18 @@ def _record_lock(file: BinaryIO, deadline: float) -> bool:
 def _lease(path: Path, locked: bool, deadline: float) -> Iterator[None]:
     _claim(path, locked, deadline)
     try:
-        command = [sys.executable, "-I", "-S", "-c", _HEART, str(BEAT_SECONDS)]
+        command = [sys.executable, "-I", "-S", "-c", _HEARTBEAT, str(BEAT_SECONDS)]
         with (
             path.open("r+b") as file,
             # In its own session, so that a job that is suspended from the terminal keeps its lease.
             subprocess.Popen(
                 command, stdin=subprocess.PIPE, stdout=file, stderr=subprocess.DEVNULL, start_new_session=True
-            ) as heart,
+            ) as heartbeat,
         ):
             try:
                 yield
             finally:
-                heart.kill()
+                heartbeat.kill()
     finally:
         path.unlink(missing_ok=True)
 

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from ..arrays import Array
 from ..domains import Domain
 from ..errors import InputError, quote
-from ..expressions import coordinates
-from ..model import real_array
+from ..expressions import axis_names
+from ..validation import real_array
 
 _UNIT = re.compile(r"\s*[(\[]([^()\[\]]*)[)\]]")
 # What columns are called, whether or not they are Cartesian. A comment that lists some is no mere comment.
@@ -112,13 +112,9 @@ def _is_pandas_header(line: str, domain: Domain) -> bool:
     if domain.contains(point[None])[0]:
         raise InputError(
             f"the first row, {quote(line)}, may be pandas' header or a point. If it is a header, write "
-            f"{_header(domain.dimension)} in its place; if it is a point, write that above it"
+            f"{','.join(axis_names(domain.dimension))} in its place; if it is a point, write that above it"
         )
     return True
-
-
-def _header(dimension: int) -> str:
-    return ",".join("xyz"[:dimension] if dimension <= 3 else coordinates(dimension))
 
 
 def _order(labels: Sequence[str], dimension: int) -> list[int] | None:
@@ -144,8 +140,8 @@ def _require_order(labels: Sequence[str], dimension: int) -> list[int]:
 def _not_coordinates(header: str, dimension: int) -> InputError:
     return InputError(
         f"the header {quote(header)} does not name the {dimension} coordinates. Give Cartesian coordinates in one "
-        f"unit, with commas between them and no other column. The header is {_header(dimension)} in any order, "
-        "with no title above"
+        f"unit, with commas between them and no other column. The header is {','.join(axis_names(dimension))} "
+        "in any order, with no title above"
     )
 
 

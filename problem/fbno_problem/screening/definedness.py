@@ -57,13 +57,14 @@ def require_defined(
     """
     if not expression.symbols:
         return expression
-    search = _Search(domain, {k: v for k, v in ranges.items() if k in expression.symbols}, on_boundary)
+    search = _RandomSearch(domain, {k: v for k, v in ranges.items() if k in expression.symbols}, on_boundary)
     for argument, need, failure in dict.fromkeys(_guards(expression)):
         if "u" not in argument.symbols and (state := search.violation(argument, need)) is not None:
             raise InputError(f"is not defined {search.describe(state)}, where {failure}")
     clamped: Expression = expression.fold(_clamp)
     in_u = [node for node in clamped.nodes if "u" in node.symbols]
-    for part in [arg for node in in_u for arg in node.args if "u" not in arg.symbols] if in_u else [clamped]:
+    coefficients = [arg for node in in_u for arg in node.args if "u" not in arg.symbols]
+    for part in coefficients if in_u else [clamped]:
         finite = np.isfinite(search.values(part, search.states))
         if not finite.all():
             raise InputError(f"is not a finite number {search.describe(search.states[finite.argmin()])}")
@@ -76,7 +77,7 @@ def _clamp(node: Expression, args: list[Expression]) -> Expression:
     return apply(node.op, *args) if args else node
 
 
-class _Search:
+class _RandomSearch:
     """States are rows of a point's coordinates followed by the parameters."""
 
     def __init__(self, domain: Domain, ranges: Mapping[str, tuple[float, float]], on_boundary: bool) -> None:
@@ -87,15 +88,13 @@ class _Search:
         points = domain.boundary(_SAMPLES).points
         if not on_boundary:
             points = np.vstack([points, domain.interior(_SAMPLES)])
-        self.states = np.hstack(
-            [points, self.random.uniform(self.low, self.high, (len(points), len(ranges)))]
-        )
+        parameters = self.random.uniform(self.low, self.high, (len(points), len(ranges)))
+        self.states = np.hstack([points, parameters])
 
     def values(self, expression: Expression, states: Array) -> Array:
         d = self.domain.dimension
-        return evaluate(
-            expression, states[..., :d], {n: states[..., d + i] for i, n in enumerate(self.names)}
-        )
+        parameters = {name: states[..., d + i] for i, name in enumerate(self.names)}
+        return evaluate(expression, states[..., :d], parameters)
 
     def around(self, states: Array, radius: float) -> Array:
         """Allowed states near each of `states`, the first being that state itself."""
@@ -132,4 +131,4 @@ class _Search:
         d = self.domain.dimension
         point = np.round(state[:d] / self.domain.size, 5) * self.domain.size + 0.0
         values = "".join(f", {name} = {value:.5g}" for name, value in zip(self.names, state[d:], strict=True))
-        return f"at the {'boundary ' * self.on_boundary}point {show_point(point, 5)}{values}"
+        return f"at the {'boundary point' if self.on_boundary else 'point'} {show_point(point, 5)}{values}"

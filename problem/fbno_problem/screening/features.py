@@ -31,6 +31,7 @@ from ..expressions import (
 from .definedness import is_root
 
 Indices = NDArray[np.int64]
+Mask = NDArray[np.bool_]
 
 # By dimension, how often the bounding box is halved before a box can be narrow. Any solver sees wider ones.
 _FIRST_LEVEL = {2: 6, 3: 5, 4: 3, 5: 3}
@@ -43,11 +44,11 @@ _ROUNDING = 1e-10
 # The samples are the corners of the box, enlarged by these factors. One set alone may hit a peak by luck.
 # On the boundary the corners fall on a line or a surface, where luck is likelier, so the sets lie further apart.
 _ENLARGEMENTS, _BOUNDARY_ENLARGEMENTS = (1.25, 1.7), (1.25, 2.4)
-_OUTER = (
-    0.5  # of the corners that are moved to the boundary, those count that land this share as far out as any
-)
-# When a peak stops hiding, a cube of this many boxes across holds most of it. Its width is half that cube's.
+# Of the corners that are moved to the boundary, those count that land this share as far out as the furthest.
+_OUTER = 0.5
+# When a peak stops hiding, a cube of this many boxes across holds most of it.
 _BOXES_ACROSS = 4
+_WIDTHS_IN_CUBE = {False: 2, True: 5}  # that cube's side over the peak's width, inside and on the boundary
 _SKIRTS = 1.4  # a block this many cubes across, as high as a peak, holds more than its mass
 # A long ridge needs more boxes than this. Then a sample of them is followed, each standing for several.
 _MOST_BOXES = 4096
@@ -75,7 +76,7 @@ class Features:
     def __len__(self) -> int:
         return len(self.members)
 
-    def __getitem__(self, which: Indices | NDArray[np.bool_]) -> "Features":
+    def __getitem__(self, which: Indices | Mask) -> "Features":
         return Features(*(array[which] for array in vars(self).values()))
 
     @staticmethod
@@ -122,12 +123,9 @@ def narrow_features(
     heights = np.empty(len(found))
     for start in range(0, len(found), _BOXES_AT_ONCE):
         some = slice(start, start + _BOXES_AT_ONCE)
-        others = {
-            name: Interval(*(end[found.members[some]] for end in ends)) for name, ends in ranges.items()
-        }
-        low, high = enclose_on_boxes(
-            expression, found.centres[some], (5 if on_boundary else 2) * found.widths[some], others
-        )
+        members, sides = found.members[some], _WIDTHS_IN_CUBE[on_boundary] * found.widths[some]
+        others = {name: Interval(low[members], high[members]) for name, (low, high) in ranges.items()}
+        low, high = enclose_on_boxes(expression, found.centres[some], sides, others)
         with np.errstate(invalid="ignore"):
             heights[some] = np.fmin(high - low, np.inf)
     return replace(found, masses=heights * found.masses)[heights > 0]
@@ -137,10 +135,7 @@ def _in_subexpressions(
     expression: Expression, domain: Domain, ranges: Mapping[str, Interval], count: int, on_boundary: bool
 ) -> Iterator[tuple[Features, bool]]:
     """The features of each subexpression, and whether all members share them."""
-    axes = {
-        name: Interval(*ends)
-        for name, ends in zip(coordinates(domain.dimension), domain.bounds.T, strict=True)
-    }
+    axes = dict(zip(coordinates(domain.dimension), map(Interval, *domain.bounds), strict=True))
     everywhere = axes | {name: Interval(low.min(), high.max()) for name, (low, high) in ranges.items()}
     steep: set[Expression] = set()
     kinked: set[Expression] = set()
@@ -222,7 +217,7 @@ def _suspect(
 
 @lru_cache(256)
 def _search_once(suspect: Expression, domain: Domain, on_boundary: bool) -> _Found:
-    return _Search(suspect, domain, {}, 1, on_boundary).run()
+    return _BranchAndBound(suspect, domain, {}, 1, on_boundary).run()
 
 
 def _search_members(
@@ -231,13 +226,15 @@ def _search_members(
     parts, steep = [], False
     for start in range(0, count, _MEMBERS_AT_ONCE):
         some = {name: column[start : start + _MEMBERS_AT_ONCE] for name, column in values.items()}
-        found = _Search(suspect, domain, some, min(count - start, _MEMBERS_AT_ONCE), on_boundary).run()
+        found = _BranchAndBound(
+            suspect, domain, some, min(count - start, _MEMBERS_AT_ONCE), on_boundary
+        ).run()
         parts.append(replace(found.features, members=start + found.features.members))
         steep |= found.steep
     return _Found(Features.join(parts, domain.dimension), steep)
 
 
-class _Search:
+class _BranchAndBound:
     """Branch and bound for one subexpression and some members, a level at a time.
 
     A box is a row of integers: its member, and then its position in that level's grid.
@@ -269,17 +266,14 @@ class _Search:
             feet = self.domain.nearest(flat).points.reshape(points.shape)
             # Corners along the normal would land on the middle, whatever the enlargement.
             reach = norm(feet - feet.mean(axis=1, keepdims=True))
-            outer = reach >= _OUTER * reach.max(axis=1, keepdims=True) * (
-                points.shape[1] == len(self.corners)
-            )
+            are_corners = points.shape[1] == len(self.corners)
+            outer = reach >= (_OUTER if are_corners else 0) * reach.max(axis=1, keepdims=True)
             values = np.where(outer, self.evaluate(members, feet), np.nan)
         else:
             inside = self.domain.inside(flat).reshape(points.shape[:2])
             values = np.where(inside, self.evaluate(members, points), np.nan)
-        low, high = (
-            np.fmin.reduce(values, axis=1, initial=np.inf),
-            np.fmax.reduce(values, axis=1, initial=-np.inf),
-        )
+        low = np.fmin.reduce(values, axis=1, initial=np.inf)
+        high = np.fmax.reduce(values, axis=1, initial=-np.inf)
         np.minimum.at(self.least, members, low)
         np.maximum.at(self.greatest, members, high)
         return Interval(low, high)
@@ -291,19 +285,20 @@ class _Search:
         spread = np.fmax(self.greatest - self.least, self.least_range)
         return np.asarray(_HIDDEN * spread + _ROUNDING * np.nan_to_num(np.abs(self.least), posinf=0))[members]
 
-    def examine(
-        self, boxes: Indices, side: float, narrow: bool
-    ) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    def only_outside(self) -> Mask:
+        """The members with very many boxes, and not one sample that differs: what those enclose is outside."""
+        return np.asarray(self.thinned & (self.least == self.greatest))
+
+    def examine(self, boxes: Indices, side: float, narrow: bool) -> tuple[Mask, Mask]:
         """Whether each box is steep, and whether it must be split."""
         members, centres = boxes[:, 0], self.centres(boxes[:, 1:], side)
         own = {name: Interval(column[members], column[members]) for name, column in self.values.items()}
         low, high = enclose_on_boxes(self.suspect, centres, side, own)
-        steep = ~(high - low <= self.threshold(members))
+        steep = ~(high - low <= self.threshold(members))  # comparisons are negated, so that NaN counts
+        diagonal = side * self.domain.dimension**0.5
         if steep.any():
             depth = self.domain.distance(centres[steep])
-            steep[steep] = (np.abs(depth) if self.on_boundary else -depth) <= side * centres.shape[
-                1
-            ] ** 0.5 / 2
+            steep[steep] = (np.abs(depth) if self.on_boundary else -depth) <= diagonal / 2
         if not steep.any():
             return steep, steep
         members, centres, low, high = members[steep], centres[steep, None], low[steep], high[steep]
@@ -317,9 +312,8 @@ class _Search:
         excess = np.max([np.maximum(high - hull.high, hull.low - low) for hull in hulls], axis=0)
         split, threshold = steep.copy(), self.threshold(members)
         steep[split] = ~(high - low <= threshold)
-        cut = self.on_boundary | (self.domain.distance(centres[:, 0]) < side * centres.shape[2] ** 0.5)
-        # Very many boxes along the boundary, and not one sample that differs: what they enclose is outside.
-        outside = cut & (self.thinned & (self.least == self.greatest))[members]
+        cut = self.on_boundary | (self.domain.distance(centres[:, 0]) < diagonal)
+        outside = cut & self.only_outside()[members]
         split[split] = ~outside & ~(excess <= threshold * np.where(cut, _CUT, 1)) & ~(high - low <= threshold)
         return steep, split
 
@@ -333,14 +327,12 @@ class _Search:
             children = np.repeat(boxes, len(self.corners), axis=0)
             children[:, 1:] = 2 * children[:, 1:] + np.tile(self.corners, (len(boxes), 1))
             blocks = np.array_split(children, len(children) // _BOXES_AT_ONCE + 1)
-            steep, split = map(
-                np.concatenate, zip(*(self.examine(b, side, narrow) for b in blocks), strict=True)
-            )
+            steep, split = np.hstack([self.examine(block, side, narrow) for block in blocks])
             any_steep |= narrow and bool(steep.any())
             split &= level < _LAST_LEVEL
             if level > _FIRST_LEVEL[d]:
                 last = ~_near(boxes, children[split])
-                last &= ~(self.thinned & (self.least == self.greatest))[boxes[:, 0]]
+                last &= ~self.only_outside()[boxes[:, 0]]
                 parts.append(self.merged(boxes[last], shares[last], 2 * side))
             boxes, shares = children[split], np.repeat(shares, len(self.corners))[split]
             if narrow:
@@ -361,19 +353,17 @@ class _Search:
         )
         sums = np.zeros((len(first), d))
         np.add.at(sums, group.ravel(), self.centres(boxes[:, 1:], side))
-        covered, own = (
-            shares[first] * side ** (d - self.on_boundary) for side in (_SKIRTS * width, width / 2)
-        )
+        power = d - self.on_boundary
         return Features(
-            boxes[first, 0],
-            sums / counts[:, None],
-            np.full(len(first), width / (5 if self.on_boundary else 2)),
-            covered,
-            own,
+            members=boxes[first, 0],
+            centres=sums / counts[:, None],
+            widths=np.full(len(first), width / _WIDTHS_IN_CUBE[self.on_boundary]),
+            masses=shares[first] * (_SKIRTS * width) ** power,
+            extents=shares[first] * (width / 2) ** power,
         )
 
 
-def _near(boxes: Indices, children: Indices) -> NDArray[np.bool_]:
+def _near(boxes: Indices, children: Indices) -> Mask:
     """Whether a child of the same member lies within two boxes. Those around a peak hold only its skirts."""
     apart = [10, *[1] * (boxes.shape[1] - 1)]
     parents = np.column_stack([children[:, 0], children[:, 1:] // 2])

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fbno_operator.bases import DEFAULT_ORDER, Combination, Geometry, make_frame
+from fbno_operator.bases import DEFAULT_ORDER, Geometry, make_frame
 from fbno_operator.construct import ranks_up_to
 from fbno_operator.green import Expansion, Placement, Spacing, fundamental_solution
 from fbno_problem import Ball
@@ -70,16 +70,11 @@ def convolution_needed(evidence: Evidence) -> Claim:
             evidence.setup.progress(
                 f"expanding the Green layer in wavelets, {label} its convolution, for {name}"
             )
-
-            def target(t: Tensor, field: Combination = field) -> Tensor:
-                return field.at(t)
-
-            expansion = Expansion(
-                geometry, green, make_frame(geometry.dimension, SWEEP_WAVELETS, DEFAULT_ORDER, 1), target
-            )
-            projected = expansion.project(target)
+            frame = make_frame(geometry.dimension, SWEEP_WAVELETS, DEFAULT_ORDER, 1)
+            expansion = Expansion(geometry, green, frame, field.at)
+            projected, exact = expansion.project(field.at), field.at(points)
             errors = {
-                n: _worst(expansion.frame(n)(projected(n), points) - target(points), scales)
+                n: _worst(expansion.frame(n)(projected(n), points) - exact, scales)
                 for n in ranks_up_to(expansion.size)
             }
             curves.append(before_saturation(f"{name}, {label} it", errors))

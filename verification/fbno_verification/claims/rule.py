@@ -61,7 +61,8 @@ class Evidence:
         """The network of the last L2 row that was reached, or else of the first; on these grids, if any is."""
         choices = self.choices[build, "L2"]
         met = [choice for choice in choices if not choice.limit] or choices[:1]
-        return ([choice for choice in met if choice.level in levels] or met)[-1]
+        on_these = [choice for choice in met if choice.level in levels]
+        return (on_these or met)[-1]
 
     def verdict(self, holds: bool, fails: bool) -> Verdict:
         """A problem contradicts the paper only if it is shown to meet every assumption. Unchecked is not met."""
@@ -72,6 +73,8 @@ class Evidence:
 @dataclass(frozen=True)
 class Trial:
     judge: Callable[[Evidence], Claim]
+    topic: str
+    """For the progress line."""
     plots: Sequence[str] = ()
     """The titles of those that it may draw, so that a user's file of such a name is noticed before the work."""
     thorough_only: bool = False

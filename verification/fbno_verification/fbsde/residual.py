@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from scipy import stats
 
 from fbno_operator.fbsde import Paths, Simulator
-from fbno_problem import Array, InputError, Problem, Solutions
+from fbno_problem import AnySolutions, Array, InputError, Problem
 from fbno_problem.expressions import evaluate
 
 from .processes import diffusion, member_values, one_member
@@ -67,7 +67,7 @@ class Residuals:
 
 def residual_study(
     problem: Problem,
-    solution: Solutions,
+    solution: AnySolutions,
     member: int = 0,
     *,
     start: ArrayLike | None = None,

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fbno_operator.fbsde import Simulator
-from fbno_problem import Array, InputError, Problem, Solutions
+from fbno_problem import AnySolutions, Array, InputError, Problem
 from fbno_problem.domains import norm
 
 from ..measure import divisors
@@ -43,7 +43,7 @@ class PathErrors:
     def __init__(
         self,
         problem: Problem,
-        truth: Solutions,
+        truth: AnySolutions,
         count: int = 128,
         seed: int = 0,
         *,
@@ -64,7 +64,7 @@ class PathErrors:
         z[z.max(axis=1) < _FLAT * y.max(axis=1) * np.abs(self._diffusion).max() / problem.domain.size] = 0
         self._resamples = np.random.default_rng(seed).multinomial(count, [1 / count] * count, _RESAMPLES).T
 
-    def measure(self, solutions: Solutions) -> PathError:
+    def measure(self, solutions: AnySolutions) -> PathError:
         """The solutions must be of the truth's members, in its order. One with NaN values gives infinity."""
         found = self._processes(solutions)
         if len(found[0]) != len(self._truth[0]):
@@ -74,7 +74,7 @@ class PathErrors:
         parts = zip(found, self._truth, self._sizes, strict=True)
         return PathError(*(self._relative(self._suprema(a - b), sizes) for a, b, sizes in parts))
 
-    def _processes(self, solutions: Solutions) -> tuple[Array, Array]:
+    def _processes(self, solutions: AnySolutions) -> tuple[Array, Array]:
         u, gradient = solutions.evaluate(self.points), solutions.evaluate(self.points, 1)
         return u[..., None], gradient @ self._diffusion
 

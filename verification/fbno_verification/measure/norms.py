@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 
-from fbno_problem import Array, Domain, InputError, Solutions
+from fbno_problem import AnySolutions, Array, Domain, InputError
 
 Sampled = Callable[[int], Array]
 """Some members' u (order 0), gradient (1) or Hessian (2) at the points of an ErrorQuadrature."""
@@ -29,7 +29,11 @@ def divisors(norms: Array) -> Array:
 def relative_errors(values: Array, truth: Array) -> Array:
     """Each member's L2 error, from values (members, points) at evenly spread points. NaN gives infinity."""
     errors, norms = (np.sqrt(np.mean(v**2, axis=1)) for v in (values - truth, truth))
-    return np.asarray(np.nan_to_num(errors / divisors(norms), nan=np.inf, posinf=np.inf))
+    return _nan_as_infinity(errors / divisors(norms))
+
+
+def _nan_as_infinity(errors: Array) -> Array:
+    return np.where(np.isnan(errors), np.inf, errors)
 
 
 @dataclass(frozen=True)
@@ -84,7 +88,7 @@ class ErrorQuadrature:
     Integrals are means, and lengths are in domain sizes, so that no norm depends on the units.
     """
 
-    def __init__(self, domain: Domain, rule: tuple[Array, Array], truth: Solutions) -> None:
+    def __init__(self, domain: Domain, rule: tuple[Array, Array], truth: AnySolutions) -> None:
         inner, weights = rule
         surface = domain.boundary(round(_BOUNDARY_SHARE * len(inner)))
         self.domain = domain
@@ -94,7 +98,7 @@ class ErrorQuadrature:
         self.truth = self.sample(truth)
         self.scales = cache(self._scales)
 
-    def sample(self, solutions: Solutions) -> Sampled:
+    def sample(self, solutions: AnySolutions) -> Sampled:
         return cache(lambda order: solutions.evaluate(self.points, order))
 
     def norms(self, values: Sampled, name: str) -> Array:
@@ -119,14 +123,8 @@ class ErrorQuadrature:
         self, values: Sampled, name: str, rows: slice = slice(None), against: Sampled | None = None
     ) -> Error:
         """Of `values`, which are those of the truth's members `rows`, against the truth or other values."""
-
-        def truth(order: int) -> Array:
-            return self.truth(order)[rows]
-
-        other = against or truth
-        errors = np.nan_to_num(
-            self.norms(lambda order: values(order) - other(order), name), nan=np.inf, posinf=np.inf
-        )
+        other = against or (lambda order: self.truth(order)[rows])
+        errors = _nan_as_infinity(self.norms(lambda order: values(order) - other(order), name))
         relative = errors / self.scales(name)[rows]
         return Error(
             worst=float(relative.max()),

@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial import Delaunay
 
-from fbno_problem import Array, Domain, InputError, Solutions, replacing
+from fbno_problem import AnySolutions, Array, Domain, InputError, replacing
+from fbno_problem.expressions import axis_names
 
 from ..measure import central_plane
 
@@ -27,7 +28,7 @@ class _Meshed(Protocol):
     def straight_cells(self) -> tuple[Array, NDArray[np.int64]]: ...
 
 
-def write_vtkhdf(path: str | os.PathLike[str], domain: Domain, solutions: Solutions, row: int = 0) -> None:
+def write_vtkhdf(path: str | os.PathLike[str], domain: Domain, solutions: AnySolutions, row: int = 0) -> None:
     """Write u and its gradient on small straight cells, which ParaView shows without any setting."""
     points, cells = solutions.straight_cells() if isinstance(solutions, _Meshed) else _triangulate(domain)
     shown = points[:, _axes(domain, 3)]
@@ -56,7 +57,7 @@ def write_vtkhdf(path: str | os.PathLike[str], domain: Domain, solutions: Soluti
             group["PointData"][name].attrs["Attribute"] = np.bytes_(role)  # as VTK reads it
 
 
-def draw_slice(path: str | os.PathLike[str], domain: Domain, solutions: Solutions, row: int = 0) -> None:
+def draw_slice(path: str | os.PathLike[str], domain: Domain, solutions: AnySolutions, row: int = 0) -> None:
     """Draw u on the plane of the first and the last axis through the centre, in the format of the suffix."""
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator
@@ -81,10 +82,6 @@ def draw_slice(path: str | os.PathLike[str], domain: Domain, solutions: Solution
     figure.colorbar(filled, cax=plot.inset_axes((1.04, 0, 0.04, 1)), ticks=MaxNLocator(5), label="u")
     with replacing(path) as raw:
         figure.savefig(raw, format=suffix, dpi=150, bbox_inches="tight")
-
-
-def axis_names(dimension: int) -> list[str]:
-    return ["xyz"[k] if dimension <= 3 else f"x{k + 1}" for k in range(dimension)]
 
 
 def _axes(domain: Domain, most: int) -> list[int]:

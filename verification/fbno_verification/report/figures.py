@@ -10,8 +10,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodFormatter
 
+from fbno_problem.expressions import axis_names
+
 from ..measure import Pictures, Plot
-from .export import axis_names
 from .ownership import SLICES, figure_file
 
 # Colour-blind safe.

@@ -45,10 +45,8 @@ def _csv(rows: list[RateRow]) -> bytes:
         for name in ("ranks", "budget", "interval"):
             record |= {f"{name}_{key}": value for key, value in (record.pop(name) or {}).items()}
         flat.append(record)
-    text = io.StringIO()
-    writer = csv.DictWriter(
-        text, list(dict.fromkeys(key for record in flat for key in record)), lineterminator="\n"
-    )
+    text, columns = io.StringIO(), list(dict.fromkeys(key for record in flat for key in record))
+    writer = csv.DictWriter(text, columns, lineterminator="\n")
     writer.writeheader()
     writer.writerows(flat)
     return text.getvalue().encode()
@@ -142,7 +140,8 @@ def _note(row: RateRow) -> str:
 
 def _until_out_of_reach(rows: list[RateRow]) -> list[RateRow]:
     """Rows after the last that was reached all say the same, so one stands for them."""
-    return rows[: max((i for i, row in enumerate(rows) if row.reached), default=-1) + 2]
+    last_reached = max((i for i, row in enumerate(rows) if row.reached), default=-1)
+    return rows[: last_reached + 2]
 
 
 def _rate_tables(study: Study, norms: list[str]) -> list[Table]:
@@ -172,19 +171,14 @@ def _paths(study: Study, pictures: Pictures) -> Section:
         assert row.interval
         return f"{row.error:.1e} ({row.interval[0]:.1e} to {row.interval[1]:.1e})"
 
-    tables = [
-        Table(
-            f"Y and Z, the {build} build: relative E sup_t |error|",
-            ["eps", "Y", "Z", "depth", "width", "rank", "note"],
-            [
-                [f"{z.eps:.0e}", interval(y), interval(z), z.depth, z.width, z.rank, _note(z) or _note(y)]
-                for y, z in zip(
-                    _rows(study, build, "Y"), _until_out_of_reach(_rows(study, build, "Z")), strict=False
-                )
-            ],
-        )
-        for build in _builds(study)
-    ]
+    tables, columns = [], ["eps", "Y", "Z", "depth", "width", "rank", "note"]
+    for build in _builds(study):
+        pairs = zip(_rows(study, build, "Y"), _until_out_of_reach(_rows(study, build, "Z")), strict=False)
+        rows: list[list[Cell]] = [
+            [f"{z.eps:.0e}", interval(y), interval(z), z.depth, z.width, z.rank, _note(z) or _note(y)]
+            for y, z in pairs
+        ]
+        tables.append(Table(f"Y and Z, the {build} build: relative E sup_t |error|", columns, rows))
     text = (
         "X = x + sqrt(2 gamma) W until it leaves the domain, Y = u(X) and Z = sqrt(2 gamma) grad u(X). Each row has "
         "the first network of the W1p table whose intervals are both below eps, on the held-out members. The "

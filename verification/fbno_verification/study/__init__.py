@@ -1,30 +1,21 @@
 """The rate study: the smallest network for each eps, measured against the reference."""
 
-from .adversary import worst_members
-from .assumptions import check_assumptions
-from .checks import check_study
-from .paths import path_rows
-from .pictures import sample_pictures
-from .search import SEPARATION, ChosenNetwork, choose, half_decades, rate_row
-from .setup import CONVERGED, QUADRATURE_POINTS, StudyLevel, StudySetup
-from .truth import best_truth, reference_errors, solve_alone
-
-__all__ = [
-    "CONVERGED",
-    "QUADRATURE_POINTS",
-    "SEPARATION",
-    "ChosenNetwork",
-    "StudyLevel",
-    "StudySetup",
-    "best_truth",
-    "check_assumptions",
-    "check_study",
-    "choose",
-    "half_decades",
-    "path_rows",
-    "rate_row",
-    "reference_errors",
-    "sample_pictures",
-    "solve_alone",
-    "worst_members",
-]
+from .adversary import worst_members as worst_members
+from .assumptions import check_assumptions as check_assumptions
+from .checks import check_study as check_study
+from .paths import path_rows as path_rows
+from .pictures import sample_pictures as sample_pictures
+from .search import (
+    SEPARATION as SEPARATION,
+    ChosenNetwork as ChosenNetwork,
+    choose as choose,
+    half_decades as half_decades,
+    rate_row as rate_row,
+)
+from .setup import (
+    CONVERGED as CONVERGED,
+    QUADRATURE_POINTS as QUADRATURE_POINTS,
+    StudyLevel as StudyLevel,
+    StudySetup as StudySetup,
+)
+from .truth import best_truth as best_truth, reference_errors as reference_errors, solve_alone as solve_alone

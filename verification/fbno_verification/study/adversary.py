@@ -53,7 +53,7 @@ def worst_members(setup: StudySetup, choices: dict[str, ChosenNetwork], eps: flo
     problem, quadrature = setup.problem, setup.quadrature
     if len(setup.members) < 2 or not (problem.f0.symbols | problem.g.symbols) & {*problem.parameter_names}:
         return []
-    setup.progress("searching for the worst member")
+    setup.progress("searching the family for the member with the largest error")
     drawn, searched = {}, {}
     for build, choice in choices.items():
         errors = np.array(choice.level.error(choice.network, choice.steps, "held out", "L2").members)

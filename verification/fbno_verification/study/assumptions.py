@@ -26,10 +26,8 @@ def _decided(name: str, met: bool, reason: str, defines_class: bool = True) -> A
 
 
 def _on_alpha(problem: Problem, parameters: Array, s: int) -> list[Assumption]:
-    polynomial, terms = (
-        "2 (i): alpha is a polynomial in u of degree H >= 3",
-        polynomial_in(problem.alpha, "u"),
-    )
+    polynomial = "2 (i): alpha is a polynomial in u of degree H >= 3"
+    terms = polynomial_in(problem.alpha, "u")
     if terms is None:
         return [_decided(polynomial, False, "it is not a polynomial")]
     low = any(term is not ZERO for term in terms[:2])

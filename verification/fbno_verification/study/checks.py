@@ -4,7 +4,6 @@ import numpy as np
 import torch
 
 from fbno_operator.evaluate import Inputs
-from fbno_problem.expressions import evaluate
 
 from ..measure import Check
 from .search import ChosenNetwork
@@ -26,41 +25,30 @@ def check_study(
     members = setup.part("held out")[:2]
     rows = slice(setup.parts["held out"].start, setup.parts["held out"].start + len(members))
 
-    named = problem.named(problem.parameters(setup.members))
     surface = problem.domain.boundary(500).points
-    misfit = np.abs(setup.truth.evaluate(surface) - evaluate(problem.g, surface, named))
-    misfit /= quadrature.scales("L2")[:, None]
+    g = problem.values(problem.g, surface, problem.parameters(setup.members))
+    misfit = np.abs(setup.truth.evaluate(surface) - g) / quadrature.scales("L2")[:, None]
     everywhere, on_half = np.sqrt(np.mean(misfit**2, axis=1)).max(), np.median(misfit, axis=1).max()
+    bound, tighter = (factor * reference + _ROUNDING for factor in (_ON_BOUNDARY, _ON_HALF))
     found = [
-        Check.of(
-            "The reference equals g on the true boundary", everywhere, _ON_BOUNDARY * reference + _ROUNDING
-        ),
-        Check.of(
-            "The same, more closely, on half of the boundary", on_half, _ON_HALF * reference + _ROUNDING
-        ),
+        Check.of("The reference equals g on the true boundary", everywhere, bound),
+        Check.of("The same, more closely, on half of the boundary", on_half, tighter),
     ]
 
     for build, choice in finest.items():
         converged = choice.level.factory.converged().solve_members(problem, members)
         # The estimate's own target bounds it, so that a broken operator cannot excuse itself by a large one.
         allowed = min(float(converged.error_estimate.max()), max(choice.level.eps, 1e-2)) + reference
-        found.append(
-            Check.of(
-                f"The converged {build} operator agrees with the reference, within their error estimates",
-                quadrature.error(quadrature.sample(converged), "L2", rows).worst,
-                _ESTIMATES * allowed + _ROUNDING,
-            )
-        )
+        error = quadrature.error(quadrature.sample(converged), "L2", rows).worst
+        name = f"The converged {build} operator agrees with the reference, within their error estimates"
+        found.append(Check.of(name, error, _ESTIMATES * allowed + _ROUNDING))
+
         operator, points = layered[build].operator(), quadrature.points[::20]
         parameters = Inputs.of_members(problem, members).parameters
         with torch.no_grad():
             layers = operator.layer_by_layer(problem.f0, problem.g, points, parameters=parameters)
             fast = operator(problem.f0, problem.g, points, parameters=parameters, check=False)
-        found.append(
-            Check.of(
-                f"The {build} network's layers give its {operator.steps} Picard steps",
-                ((layers - fast).abs().amax(dim=1).numpy() / quadrature.scales("L2")[rows]).max(),
-                100 * _ROUNDING,
-            )
-        )
+        gap = ((layers - fast).abs().amax(dim=1).numpy() / quadrature.scales("L2")[rows]).max()
+        name = f"The {build} network's layers give its {operator.steps} Picard steps"
+        found.append(Check.of(name, gap, 100 * _ROUNDING))
     return found

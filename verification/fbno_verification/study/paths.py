@@ -7,7 +7,7 @@ from typing import cast
 
 from numpy.typing import ArrayLike
 
-from fbno_problem import Array, Solutions
+from fbno_problem import AnySolutions, Array
 
 from ..fbsde import PathError, PathErrors
 from ..measure import RateRow
@@ -19,8 +19,8 @@ PROCESSES = {"Y": "Linf", "Z": "W1p"}
 
 
 @dataclass(frozen=True)
-class _Part:
-    whole: Solutions
+class _SomeMembers:
+    whole: AnySolutions
     rows: slice
 
     def evaluate(self, points: ArrayLike, order: int = 0) -> Array:
@@ -32,7 +32,7 @@ def path_rows(setup: StudySetup, choices: Sequence[ChosenNetwork], targets: Sequ
     level = choices[-1].level
     if level.build == "paper":  # the W1p table ends before its wavelets do
         choices = [*choices, ChosenNetwork(level, level.largest(0), level.steps)]
-    errors = PathErrors(setup.problem, cast(Solutions, _Part(setup.truth, setup.parts["held out"])))
+    errors = PathErrors(setup.problem, cast(AnySolutions, _SomeMembers(setup.truth, setup.parts["held out"])))
 
     @cache
     def measure(choice: ChosenNetwork) -> PathError:
@@ -41,7 +41,8 @@ def path_rows(setup: StudySetup, choices: Sequence[ChosenNetwork], targets: Sequ
     rows, position = [], 0
     for eps in targets:
         while position + 1 < len(choices) and SEPARATION * setup.reference_errors["W1p"] <= eps:
-            if max(measure(choices[position]).y.high, measure(choices[position]).z.high) <= eps:
+            found = measure(choices[position])
+            if max(found.y.high, found.z.high) <= eps:
                 break
             position += 1
         choice = choices[position]

@@ -72,9 +72,8 @@ def _choose_on(level: StudyLevel, norm: str, eps: float, looser: ChosenNetwork |
     )
     sizes = level.sequences[sequence]().sizes
     if bound(level.largest(sequence), steps) > eps:
-        return ChosenNetwork(
-            level, level.largest(sequence), level.steps, f"the rank: {sizes[-1]} frame functions are too few"
-        )
+        limit = f"the rank: {sizes[-1]} frame functions are too few"
+        return ChosenNetwork(level, level.largest(sequence), level.steps, limit)
     size = first_true(
         sizes,
         lambda n: bound(Truncation(sequence, n), steps) <= eps,
@@ -107,11 +106,8 @@ def choose(setup: StudySetup, build: str, norm: str, targets: Sequence[float]) -
     # A finer grid may need a lower rank. Then the looser rows use it too.
     for i in reversed(range(len(choices) - 1)):
         loose, tight = choices[i : i + 2]
-        if (
-            loose.level is not tight.level
-            and not tight.limit
-            and loose.operator().rank > tight.operator().rank
-        ):
+        finer = loose.level is not tight.level and not tight.limit
+        if finer and loose.operator().rank > tight.operator().rank:
             choices[i] = _choose_on(tight.level, norm, targets[i], None)
     return choices
 
@@ -138,6 +134,7 @@ def rate_row(choice: ChosenNetwork, norm: str, eps: float) -> RateRow:
     )
     cause = choice.limit or "a held-out member, which is harder than the others"
     limit = limited_by(budget.reference, error.worst, eps, cause)
+    sizes = {k: v for k, v in choice.operator().details.items() if k in RateRow.__dataclass_fields__}
     return RateRow(
         norm=norm,
         eps=eps,
@@ -150,9 +147,5 @@ def rate_row(choice: ChosenNetwork, norm: str, eps: float) -> RateRow:
         limit=limit,
         on_floor=2 * eps < SEPARATION * max(budget.grid, budget.reference),
         budget=budget,
-        **{
-            key: value
-            for key, value in choice.operator().details.items()
-            if key in RateRow.__dataclass_fields__
-        },
+        **sizes,
     )

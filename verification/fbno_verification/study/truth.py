@@ -43,7 +43,7 @@ def best_truth(
         except AccuracyError as error:
             if (eps := 10 * eps) > _LOOSEST:
                 raise
-            progress(f"{error}; the study goes on with {eps:g}")
+            progress(f"{error}; the study goes on with a reference that is accurate to {eps:g}")
 
 
 def reference_errors(setup: StudySetup, norms: Sequence[str]) -> dict[str, float]:

@@ -66,13 +66,11 @@ def _compare(
     def measure(
         name: str, operator: Operator, model: object, cost: float, run: Training | None = None
     ) -> ModelScore:
-        errors = [b.errors(operator)["L2"].worst for b in (references, rough_references)]
-        say(f"{name}: error {errors[0]:.1e}, and {errors[1]:.1e} on rougher inputs")
+        error, rough_error = (truth.errors(operator)["L2"].worst for truth in (references, rough_references))
+        say(f"{name}: error {error:.1e}, and {rough_error:.1e} on rougher inputs")
         members, history = (run.members, run.history) if run else (0, [])
-        speed = _inference_seconds(operator, references)
-        return ModelScore(
-            name, errors[0], errors[1], details(model)["parameters"], cost, speed, members, history
-        )
+        size, speed = details(model)["parameters"], _inference_seconds(operator, references)
+        return ModelScore(name, error, rough_error, size, cost, speed, members, history)
 
     def fit(run: Training, budget: float, rate: float) -> tuple[float, Training]:
         *_, last = run.run(TrainingBudget(seconds=budget), rate)

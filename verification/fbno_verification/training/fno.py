@@ -100,9 +100,8 @@ class FourierOperator(nn.Module):
     def prepare(self, f0: Any, g: Any, points: Array) -> Predict:
         (channels, w_g), interpolation = self._sample(f0, g, points), self._tables(points)[1]
         distance = self._distance.expand(len(channels), 1, -1)
-        inputs = (
-            torch.cat([(channels - self._mean) * self._scale, distance], 1).float().unflatten(2, self._shape)
-        )
+        normalised = (channels - self._mean) * self._scale
+        inputs = torch.cat([normalised, distance], 1).float().unflatten(2, self._shape)
 
         def predict(members: Tensor | slice, outputs: Tensor | slice = ALL) -> Tensor:
             on_grid = torch.cat([self.fno(block).flatten(1) for block in inputs[members].split(BATCH)])

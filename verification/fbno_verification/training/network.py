@@ -65,6 +65,7 @@ class TrainedOperator(nn.Module):
     def prepare(self, f0: Function, g: Function, points: ArrayLike) -> Predict:
         table, nodes = self.fixed.table(self.fixed.operator.to_box(points)), self.fixed.nodes
         channels, every = self.fixed.channels(f0, g, table, None), torch.arange(len(table.points))
+        by_column = table.convolution.T.contiguous()
 
         def predict(members: Tensor | slice, outputs: Tensor | slice = ALL) -> Tensor:
             columns = torch.cat([every[:nodes], every[nodes:][outputs]])
@@ -72,7 +73,6 @@ class TrainedOperator(nn.Module):
             blocks = channels[:, members].index_select(2, columns).split(_MEMBERS_AT_ONCE, dim=1)
             return torch.cat([self._run(v, convolution, frame) for v in blocks])
 
-        by_column = table.convolution.T.contiguous()
         return predict
 
     def _run(self, v: Tensor, convolution: Tensor, frame: Tensor) -> Tensor:

@@ -96,9 +96,8 @@ def train(
             f"{reading.held_out_error:.1e} on held-out ones"
         )
     loop.keep_best()
-    return Trained(
-        model.requires_grad_(False), loop.history, members, earlier.history[-1].step if earlier else 0
-    )
+    resumed_at = earlier.history[-1].step if earlier else 0
+    return Trained(model.requires_grad_(False), loop.history, members, resumed_at)
 
 
 def start(operator: NeuralOperator, examples: Examples, settings: Settings) -> TrainedOperator:

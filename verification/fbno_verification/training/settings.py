@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from fbno_problem.model import Integer, KeyedError, Model, Real
+from fbno_problem.validation import Integer, KeyedError, Real, Validated
 
 from .examples import MAX_MEMBERS
 
@@ -15,7 +15,7 @@ _GENTLENESS = 30
 _RANDOM_DEPTH, _RANDOM_WIDTH = 5, 12
 
 
-class Settings(Model):
+class Settings(Validated):
     start: Literal["constructed", "random"] = "constructed"
     rank: Annotated[Integer, Field(ge=1, le=1000)] = 32
     depth: Annotated[Integer, Field(ge=2, le=64)] | None = None

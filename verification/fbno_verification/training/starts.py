@@ -30,11 +30,11 @@ def low_rank(examples: Examples, rank: int, progress: Progress | None = None) ->
     problem, members = examples.problem, examples.members[:_SAMPLES]
     factory = OperatorFactory(problem, members, _EPS, False, progress or (lambda _: None), _MAX_NODES)
     dictionary = next(size for size in DICTIONARIES if size >= 2 * rank)
-    chain = factory.wavelet_sequence(dictionary, DEFAULT_ORDER, 1)
-    if rank > chain.sizes[-1]:
-        raise InputError(f"rank = {rank}: this domain has only {chain.sizes[-1]} independent wavelets")
+    sequence = factory.wavelet_sequence(dictionary, DEFAULT_ORDER, 1)
+    if rank > sequence.sizes[-1]:
+        raise InputError(f"rank = {rank}: this domain has only {sequence.sizes[-1]} independent wavelets")
     # A list of members is no part of the network, and is not saved with it.
-    return chain.operator(rank).replace(problem=problem.replace())
+    return sequence.operator(rank).replace(problem=problem.replace())
 
 
 @torch.no_grad()
@@ -84,18 +84,13 @@ def random_start(
     for inputs, outputs in zip([2, *[width] * (depth - 1)], [*[width] * (depth - 1), 1], strict=True):
         skip = _normal(outputs, inputs, random) if not layers else torch.eye(width, dtype=torch.float64)
         mixed = _normal(outputs, _CONVOLVED, random) @ _normal(_CONVOLVED, inputs, random)
-        layers.append(
-            Weights(
-                _RANDOM_GAIN * _normal(outputs, inputs, random),
-                _RANDOM_GAIN**3 * mixed,
-                _RANDOM_GAIN * _normal(outputs, 1 + _FREE_BIASES, random),
-                skip if len(layers) < depth - 1 else None,
-            )
-        )
+        channel = _RANDOM_GAIN * _normal(outputs, inputs, random)
+        bias = _RANDOM_GAIN * _normal(outputs, 1 + _FREE_BIASES, random)
+        is_last = len(layers) == depth - 1
+        layers.append(Weights(channel, _RANDOM_GAIN**3 * mixed, bias, None if is_last else skip))
     kernel = _RANDOM_GAIN * _normal(frame.size, frame.size, random)
-    return TrainedOperator(
-        _fixed_parts(plain, examples), layers, kernel, _normal(_FREE_BIASES, frame.size, random)
-    )
+    biases = _normal(_FREE_BIASES, frame.size, random)
+    return TrainedOperator(_fixed_parts(plain, examples), layers, kernel, biases)
 
 
 def _fixed_parts(operator: NeuralOperator, examples: Examples) -> FixedParts:

@@ -58,7 +58,7 @@ def plain_keys(table: dict[str, Any]) -> dict[str, Any]:
     return plain
 
 
-class Model(BaseModel):
+class Validated(BaseModel):
     """A frozen value whose constructor raises InputError."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -76,7 +76,7 @@ class Model(BaseModel):
 
     def __eq__(self, other: object) -> bool:
         """Equal fields. Cached arrays, which pydantic would compare too, do not count."""
-        return isinstance(other, Model) and self.model_dump() == other.model_dump()
+        return isinstance(other, Validated) and self.model_dump() == other.model_dump()
 
     def __hash__(self) -> int:
         return hash(self.model_dump_json())
