@@ -56,6 +56,8 @@ _MOST_BOXES = 4096
 _GENTLE_LENGTH = 1 / 25
 # Kinks that cancel can leave a narrow hat. A sum of more terms than this is a series, and not such a hat.
 _MOST_KINKS = 12
+# Waves and polynomials of at most this degree cannot make a lone peak under a tenth of the domain's size wide.
+_SMOOTH_DEGREE = 50
 _MEMBERS_AT_ONCE, _BOXES_AT_ONCE, _RANGE_SAMPLES = 64, 8192, 256
 
 
@@ -129,6 +131,33 @@ def narrow_features(
         with np.errstate(invalid="ignore"):
             heights[some] = np.fmin(high - low, np.inf)
     return replace(found, masses=heights * found.masses)[heights > 0]
+
+
+@lru_cache(256)
+@np.errstate(all="ignore")
+def is_smooth(expression: Expression, domain: Domain, ranges: tuple[tuple[str, float, float], ...]) -> bool:
+    """Whether it is shown to have no kink and no peak of any width that a few hundred nodes could step over.
+
+    `ranges` has each parameter's name and ends. Any other symbol may take any value.
+    """
+    axes = coordinates(domain.dimension)
+    box = {name: Interval(np.array(-np.inf), np.array(np.inf)) for name in expression.symbols}
+    box |= {name: Interval(np.array(low), np.array(high)) for name, low, high in ranges}
+    box |= {name: Interval(*ends) for name, ends in zip(axes, domain.bounds.T, strict=True)}
+    degrees: dict[Expression, float] = {}
+    for node in expression.nodes:
+        own = [degrees[arg] for arg in node.args]
+        if node.symbols.isdisjoint(axes) or not own:
+            degrees[node] = float(not node.symbols.isdisjoint(axes))
+        elif _suspect(node, set(), set(), box, domain) is not None:
+            return False
+        elif node.op in ("sin", "cos"):
+            degrees[node] = own[0] + _steepness(node.args[0], box, domain)
+        elif node.op == "pow":
+            degrees[node] = own[0] * node.args[1].value
+        else:
+            degrees[node] = max(own) if node.op == "add" else sum(own)
+    return degrees[expression] <= _SMOOTH_DEGREE
 
 
 def _in_subexpressions(
@@ -211,8 +240,13 @@ def _suspect(
         unit = enclose(argument, box).least_magnitude
     else:
         return node
-    slope = np.linalg.norm([enclose(derivative(argument, name), box).magnitude for name in axes])
-    return None if slope * _GENTLE_LENGTH * domain.size <= unit else node
+    return None if _steepness(argument, box, domain) * _GENTLE_LENGTH <= unit else node
+
+
+def _steepness(expression: Expression, box: Mapping[str, Interval], domain: Domain) -> float:
+    """A bound on how much it changes over the domain's size."""
+    slopes = [enclose(derivative(expression, name), box).magnitude for name in coordinates(domain.dimension)]
+    return float(np.linalg.norm(slopes) * domain.size)
 
 
 @lru_cache(256)
