@@ -186,3 +186,13 @@ def test_printed_numbers_keep_their_digits_beside_a_large_offset(run, tmp_path):
     result, line = json.loads(run(*solve, "--json")[1]), run(*solve)[1].splitlines()[-1]
     u, *gradient = map(float, re.search(r"= (\S+) +grad u = \((.+), (.+)\)", line).groups())
     assert [u, *gradient] == pytest.approx([*result["u"], *result["grad"][0]], rel=1e-14)
+
+
+def test_every_shape_is_exported_and_the_reference_can_mesh_it():
+    pytest.importorskip("dolfinx")
+    from fbno_problem.domains.shapes import SHAPES
+    from fbno_reference.mesh.models import MODELS
+
+    for shape in SHAPES.values():
+        assert getattr(fbno, shape.__name__) is shape
+        assert shape in MODELS, f"list {shape.__name__} in MODELS, in fbno_reference/mesh/models.py"

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from fbno_problem import Ball
-from fbno_verification.measure import ErrorQuadrature, relative_errors
+from fbno_verification.measure import NORMS, ErrorQuadrature, relative_errors
+from fbno_verification.measure.norms import Norm
 
 
 def paraboloids(heights, radius):
@@ -58,3 +59,11 @@ def test_a_zero_member_is_measured_by_the_largest_and_absolutely_if_all_are_zero
         errors[0]
     )
     assert relative_errors(np.outer(found, [1, -1]), np.outer(heights, [1, -1])) == pytest.approx(errors)
+
+
+def test_a_maximum_on_the_boundary_ignores_the_inside(monkeypatch):
+    monkeypatch.setitem(NORMS, "new", Norm("maximum on the boundary", p=np.inf, on_boundary=True))
+    rule = quadrature(1, heights=[1])
+    bump = 3 - rule.truth(0)  # 3 at the centre, and 2 on the circle
+    assert rule.norms(lambda _: bump, "new") == pytest.approx([2])
+    assert rule.norms(lambda _: bump, "Linf") == pytest.approx([3], rel=1e-3)

@@ -38,9 +38,10 @@ def _nan_as_infinity(errors: Array) -> Array:
 
 @dataclass(frozen=True)
 class Norm:
-    """The sum of the derivatives up to `order`, each to the power `p`, integrated."""
+    """The sum of the derivatives up to `order`, each to the power `p`, integrated. p = inf is the maximum."""
 
     meaning: str
+    """For the headings of a report."""
     order: int = 0
     p: float | None = 2
     """None for d + 1, the least whole number that the paper's p > d allows."""
@@ -110,9 +111,10 @@ class ErrorQuadrature:
             flat = derivatives.reshape(*derivatives.shape[:2], -1)
             sizes.append(np.sqrt(np.einsum("mpi,mpi->mp", flat, flat)) * self.domain.size**order)
         p = norm.p or self.domain.dimension + 1
-        if p == np.inf:
-            return np.asarray(np.max(sizes, axis=(0, 2)))
         weights = self._boundary_weights if norm.on_boundary else self.weights
+        if p == np.inf:  # over the domain, the boundary's points count too
+            counted = weights > 0 if norm.on_boundary else slice(None)
+            return np.asarray(np.max(sizes, axis=0)[:, counted].max(axis=1))
         return np.asarray(np.abs(sum(size**p for size in sizes) @ weights) ** (1 / p))
 
     def _scales(self, name: str) -> Array:
