@@ -22,7 +22,7 @@ from .solver.branch import Route, choose_branch, polish, surely_attracts
 from .solver.linear import Method
 from .solver.linearised import Linearised
 from .solver.newton import Newton, Root
-from .solver.picard import picard
+from .solver.picard import Iterates, picard, resume
 from .solver.system import System
 from .symmetry import require_symmetry
 
@@ -53,6 +53,21 @@ class Result:
     blur: Floats
     """(members, cells): how poorly the mesh held the heat flow on its way."""
 
+    @classmethod
+    def of(cls, found: Iterates, settled: Flags, blur: Floats) -> Self:
+        """Picard's iterates, of which the settled ones are solutions."""
+        return cls(
+            last=found.u,
+            remainder=found.remainder,
+            history=found.history,
+            newton_steps=np.zeros(len(settled), dtype=np.int64),
+            reached=np.where(settled, 1.0, np.nan),
+            rate=np.where(settled, found.rate, np.nan),
+            stable=settled.copy(),
+            route=np.full(len(settled), Route.PICARD),
+            blur=blur,
+        )
+
     @property
     def solved(self) -> Flags:
         return np.asarray(self.reached == 1)
@@ -66,7 +81,7 @@ class Result:
     def picard_steps(self) -> Integers:
         return np.asarray((~np.isnan(self.history)).sum(axis=1))
 
-    def __getitem__(self, members: slice) -> "Result":
+    def __getitem__(self, members: slice | Flags) -> "Result":
         return Result(*(getattr(self, field.name)[members] for field in fields(self)))
 
 
@@ -93,9 +108,25 @@ class Discretisation:
         """
         groups = (slice(k, k + BLOCK) for k in range(0, len(parameters), BLOCK))
         blocks = [
-            vars(self._solve(parameters[rows], tolerance, below and below[rows], careful)) for rows in groups
+            vars(
+                self._resume(parameters[rows], tolerance, below[rows], careful)
+                if below
+                else self._solve(parameters[rows], tolerance, None, careful)
+            )
+            for rows in groups
         ]
         return Result(**{name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]})
+
+    @np.errstate(all="ignore")
+    def _resume(self, parameters: Floats, tolerance: float, below: Result, careful: bool) -> Result:
+        found = resume(self.system, parameters, tolerance, below.last, below.rate)
+        settled = found.converged & ~self.system.crossed(below.last, found.u)
+        result = Result.of(found, settled, below.blur.copy())
+        if not settled.all():
+            others = self._solve(parameters[~settled], tolerance, below[~settled], careful)
+            for field in fields(result):
+                getattr(result, field.name)[~settled] = getattr(others, field.name)
+        return result
 
     @np.errstate(all="ignore")
     def _solve(self, parameters: Floats, tolerance: float, below: Result | None, careful: bool) -> Result:
@@ -110,17 +141,8 @@ class Discretisation:
         settled &= found.converged & ~system.crossed(start, found.u)
         if (open_ := found.converged & ~settled).any():
             settled[open_] = surely_attracts(system, start[open_], found.u[open_])
-        result = Result(
-            last=found.u,
-            remainder=found.remainder,
-            history=found.history,
-            newton_steps=np.zeros(count, dtype=np.int64),
-            reached=np.where(settled, 1.0, np.nan),
-            rate=np.where(settled, found.rate, np.nan),
-            stable=settled.copy(),
-            route=np.full(count, Route.PICARD),
-            blur=np.zeros((count, len(self.mesh.cells))) if below is None else below.blur.copy(),
-        )
+        blur = np.zeros((count, len(self.mesh.cells))) if below is None else below.blur.copy()
+        result = Result.of(found, settled, blur)
         for k in np.flatnonzero(~settled & np.isfinite(linear_part).all(axis=1)):
             with Linearised(system) as linearised:
                 inside = np.where(self.mesh.on_boundary, linear_part[[k]], start[[k]])

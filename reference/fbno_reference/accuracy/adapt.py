@@ -1,6 +1,7 @@
 """Choosing the mesh and the degree for eps: raise the degree while that pays, then grade the mesh."""
 
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 
 import numpy as np
 from mpi4py import MPI
@@ -16,7 +17,7 @@ from ..solver.linear import Method
 from ..symmetry import require_symmetry
 from .ladder import ROUNDING, RUNGS, Assessment, Ladder
 from .mesher import Mesher
-from .strategy import LEAST_GROWTH, Shortfall, degree_pays, size_factors
+from .strategy import LEAST_GROWTH, Shortfall, degree_steps, size_factors
 from .unseen import SHARED_CELLS, Places, cells_needed
 
 # The default limit for each rank. In three dimensions it takes a few minutes and up to 8 GB.
@@ -40,6 +41,11 @@ class Choice:
     exhausted: bool = False
     """Whether refinement ended short of its aim, which for a u with an offset is below eps."""
 
+    @property
+    def is_forecast(self) -> bool:
+        """Whether the meshes are of higher degrees than were assessed."""
+        return len(self.meshes[-1].nodes) > len(self.assessment.result.last.T)
+
 
 def adapt(
     problem: Problem,
@@ -51,12 +57,17 @@ def adapt(
     linear_solver: Method = "auto",
     max_unknowns: int | None = None,
     skip_unsolvable: bool = False,
+    forecast: bool = False,
 ) -> Choice:
-    """Refine until every member meets eps, or one is unsolvable and may not be skipped. Collective."""
+    """Refine until every member meets eps, or one is unsolvable and may not be skipped. Collective.
+
+    `forecast` is for a caller who wants the meshes alone, and checks each member on them. Degrees that regular
+    convergence shows to be enough are then returned untried.
+    """
     on_first_rank(comm, lambda: require_symmetry(problem, parameters))
     mesher = Mesher(problem, comm, max_unknowns or UNKNOWNS_PER_RANK * comm.size)
-    refinement = _Refinement(problem, parameters, eps, mesher, progress or (lambda _: None), skip_unsolvable)
-    return refinement.run(linear_solver)
+    say = progress or (lambda _: None)
+    return _Refinement(problem, parameters, eps, mesher, say, skip_unsolvable, forecast).run(linear_solver)
 
 
 @dataclass
@@ -67,6 +78,7 @@ class _Refinement:
     mesher: Mesher
     say: Progress
     skip_unsolvable: bool
+    forecast: bool
     rounds: int = 0
 
     def run(self, linear_solver: Method) -> Choice:
@@ -87,7 +99,7 @@ class _Refinement:
                 if (latest := self.climb(ladder, choice)) is None:
                     continue
             choice, found = latest, latest.assessment
-            if self.done(found):
+            if self.done(found) or choice.is_forecast:
                 return choice
             # The last mesh need not be the best, since it may be too large for the degree that finishes the job.
             shortfall = Shortfall.of(found, choice.meshes[-1], eps)
@@ -113,17 +125,24 @@ class _Refinement:
             )
             if self.graded_to_unseen(found):
                 return None
-            if self.done(found) or not degree_pays(Shortfall.of(found, mesh, eps)):
+            if self.done(found) or not (steps := degree_steps(shortfall := Shortfall.of(found, mesh, eps))):
                 break
-            if not self.mesher.allows(mesh.degree + 1):
+            higher = range(mesh.degree + 1, mesh.degree + 1 + steps)
+            if not (meshes := [*map(self.mesher.curved, takewhile(self.mesher.allows, higher))]):
                 break
-            ladder.climb(self.mesher.curved(mesh.degree + 1))
-            results = ladder.solve(parameters, eps, results[1:] if found.branch_is_sure.all() else ())
+            if self.forecast and shortfall.at(meshes[-1].degree).excess <= 1 and shortfall.regular:
+                meshes = [*(rung.mesh for rung in ladder.rungs[len(meshes) :]), *meshes]
+                self.say(f"degree {meshes[-1].degree}, {len(meshes[-1].nodes):,} unknowns should meet eps")
+                return Choice(meshes, found, ladder.top.system.linear.method)
+            ladder.climb(meshes)
+            results = ladder.solve(
+                parameters, eps, results[len(meshes) :] if found.branch_is_sure.all() else ()
+            )
         choice = Choice([rung.mesh for rung in ladder.rungs], found, ladder.top.system.linear.method)
-        if not self.meets_eps(found):
+        if self.forecast or not self.meets_eps(found):
             return choice
-        gradients = ladder.gradient_estimate(parameters, results, found)
-        return replace(choice, contraction=ladder.contraction(results), gradient_estimate=gradients)
+        gradients = ladder.gradient_estimate(results, found)
+        return replace(choice, contraction=ladder.contraction(results, found), gradient_estimate=gradients)
 
     def meets_eps(self, found: Assessment) -> bool:
         return bool((found.unsolvable | (found.estimate <= self.eps)).all())
@@ -161,7 +180,7 @@ class _Refinement:
         if cells_needed(peaks) <= SHARED_CELLS[mesher.model.dimension] and mesher.resolve(peaks):
             return ""
         if (growth := mesher.room(mesher.working_degree) / LEAST_GROWTH) >= LEAST_GROWTH:
-            mesher.remesh(size_factors(shortfall, growth))
+            mesher.remesh(size_factors(shortfall, growth), insist=shortfall.plain and shortfall.smooth)
             if mesher.allows(mesher.working_degree):
                 return ""
         return f"a finer mesh {too_many}"

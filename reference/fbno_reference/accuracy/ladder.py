@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -13,13 +14,15 @@ from fbno_problem.screening import Features, has_kinks
 from ..arrays import Flags, Floats
 from ..discretisation import BLOCK, Discretisation, Result
 from ..mesh.curved import CurvedMesh
+from ..mesh.curving import quality
 from ..mesh.probe import Locator, Probe
 from ..solver.branch import Route
 from ..solver.contraction import contraction
 from ..solver.linear import Method
 from ..solver.linearised import Linearised
 from ..solver.newton import SHORTEST_STRIDE
-from .measures import BoundaryMisfit, Difference, MissedSource, Norms, transform
+from ..solver.system import System
+from .measures import BoundaryMisfit, Difference, MissedSource, Norms, interpolated, squares, transform
 from .unseen import Places, Unseen
 
 RUNGS = 3
@@ -36,8 +39,10 @@ LUCK = 0.06
 ITERATION_SHARE = 0.01
 # No estimate is smaller: rounding in assembly and factorisation is alike on all three rungs.
 ROUNDING = 1e-13
-# Members are assessed in groups of about this many nodal values, to bound the memory.
-GROUP_VALUES = 2**19
+# Members are assessed in groups of about this many nodal values, which stay in the processor's cache.
+GROUP_VALUES = 2**16
+# An eigenvalue's error is the square of its mode's, so about half the degree, or this, gives the contraction.
+CONTRACTION_DEGREE = 3
 # No estimate meets eps if the last two degrees differ at their nodes by more than this many times eps.
 NEARLY_MET = 20
 # A coarse mesh can hold a front in place. Below this error none is held, and the flow is trusted.
@@ -74,6 +79,10 @@ class Assessment:
     """By which an offset in u tightens eps."""
     unseen: Features
     """The features that the mesh does not sample, with the relative errors that they may cause for masses."""
+    missed: Floats
+    """(members, nodes): the change in u that a finer quadrature makes."""
+    rough: bool
+    """Whether the data have kinks or narrow features."""
 
     @property
     def estimate(self) -> Floats:
@@ -104,7 +113,6 @@ class _Changes(NamedTuple):
     last: Floats
     missed: Floats
     rough: bool
-    """Whether the data have kinks or narrow features."""
 
 
 class Ladder:
@@ -119,12 +127,14 @@ class Ladder:
     ) -> None:
         self.problem, self._settings = problem, (comm, linear_solver)
         self.rungs = [Discretisation(problem, mesh, *self._settings) for mesh in meshes]
+        self._coarse: System | None = None
         self._prepare()
 
-    def climb(self, mesh: CurvedMesh) -> None:
-        """Drop the lowest degree and add a higher one."""
-        self.rungs.pop(0).close()
-        self.rungs.append(Discretisation(self.problem, mesh, *self._settings))
+    def climb(self, meshes: Sequence[CurvedMesh]) -> None:
+        """Drop the lowest degrees and add as many higher ones."""
+        for mesh in meshes:
+            self.rungs.pop(0).close()
+            self.rungs.append(Discretisation(self.problem, mesh, *self._settings))
         self._prepare()
 
     def _prepare(self) -> None:
@@ -157,7 +167,7 @@ class Ladder:
 
     def _agree(self, results: Sequence[Result], eps: float) -> Flags:
         norm, (_, middle, top) = self.top.system.norm, results
-        gap = norm(top.coefficients - self._differences[1].raised(middle.coefficients))
+        gap = norm(top.coefficients - interpolated(self.rungs[1].mesh, middle.coefficients, self.top.mesh))
         return np.asarray(gap <= NEARLY_MET * eps * norm(top.coefficients))
 
     def carried_over(self, mesh: CurvedMesh, found: Assessment) -> Result | None:
@@ -175,26 +185,51 @@ class Ladder:
         self, parameters: Floats, tolerance: float, known: Sequence[Result], careful: bool
     ) -> list[Result]:
         results = [*known]
-        for rung, step in zip(self.rungs[len(results) :], self._differences[len(results) - 1 :], strict=True):
+        for lower, rung in pairwise(self.rungs[len(results) - 1 :]):
             below = results[-1]
-            result = rung.solve(parameters, tolerance, replace(below, last=step.raised(below.last)), careful)
+            result = rung.solve(
+                parameters,
+                tolerance,
+                replace(below, last=interpolated(lower.mesh, below.last, rung.mesh)),
+                careful,
+            )
             history = np.where(np.isnan(below.rate + result.rate)[:, None], result.history, below.history)
             results.append(replace(result, history=history))
         return results
 
-    def contraction(self, results: Sequence[Result]) -> Floats:
-        """From the middle rung, which is accurate enough and cheaper."""
+    def contraction(self, results: Sequence[Result], found: Assessment) -> Floats:
+        """At a low degree for smooth data, and otherwise on the middle rung."""
         u, system = results[1].coefficients, self.rungs[1].system
-        return np.concatenate([contraction(system, u[k : k + BLOCK]) for k in range(0, len(u), BLOCK)])
+        mesh, degree = system.mesh, max(CONTRACTION_DEGREE, (self.top.mesh.degree - 1) // 2)
+        if degree < mesh.degree and not found.rough and (found.result.route == Route.PICARD).all():
+            if self._coarse is None and quality(lowered := mesh.lowered(degree)).min() > 0:
+                self._coarse = System(self.problem, lowered, *self._settings)
+            if self._coarse is not None:
+                system, u = self._coarse, interpolated(mesh, u, self._coarse.mesh)
+        return np.concatenate([contraction(system, u[rows]) for rows in _slices(len(u), BLOCK)])
 
     def _groups(self, count: int) -> list[slice]:
-        size = max(1, GROUP_VALUES // self.top.mesh.cells.size)
-        return [slice(k, k + size) for k in range(0, count, size)]
+        return _slices(count, max(1, GROUP_VALUES // self.top.mesh.cells.size))
 
     @np.errstate(all="ignore")
     def assess(self, parameters: Floats, results: Sequence[Result], locate: bool = False) -> Assessment:
         groups, (_, middle, top), system = self._groups(len(parameters)), results, self.top.system
-        parts = [self._measure(parameters[g], [r[g] for r in results], locate) for g in groups]
+        problem = self.problem
+        rough = any(map(has_kinks, (problem.f0, problem.alpha))) or bool(
+            len(Places.of(problem, parameters).features)
+        )
+        changed = np.concatenate(
+            [
+                self._quadrature_change(parameters[b], results, b, rough)
+                for b in _slices(len(parameters), BLOCK)
+            ]
+        )
+        parts = [
+            self._measure(
+                parameters[g], top.coefficients[g], self._changes(results, g, changed, rough), locate
+            )
+            for g in groups
+        ]
         estimate, ratio, indicators = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
         unseen = self._relative_unseen(parameters, top.last)
         missed = np.bincount(unseen.members, unseen.masses, len(parameters))
@@ -225,9 +260,8 @@ class Ladder:
             if locate:
                 indicators[blurred] = (blur / blur.sum(axis=1, keepdims=True))[blurred]
         share = np.nan_to_num(system.varying_share(top.last), nan=1)
-        return Assessment(
-            top, estimate, ratio, np.isnan(top.reached) | ends | undefined, indicators, share, unseen
-        )
+        unsolvable = np.isnan(top.reached) | ends | undefined
+        return Assessment(top, estimate, ratio, unsolvable, indicators, share, unseen, changed, rough)
 
     def _relative_unseen(self, parameters: Floats, u: Floats) -> Features:
         system, guess = self.top.system, self.top.system.guess(parameters)
@@ -246,60 +280,62 @@ class Ladder:
         coarse, fine = self.rungs[0].system.guess(parameters), self.top.system.guess(parameters)
         if coarse is None or fine is None:
             return blur
-        first, second = self._differences
-        misses = self._norms.squared(second(first.raised(coarse), fine))
+        raised = interpolated(self.rungs[0].mesh, coarse, self.rungs[1].mesh)
+        misses = self._norms.squared(self._differences[1](raised, fine))
         sizes = self.top.system.norm(fine) * np.maximum(self.top.system.varying_share(fine), LAST_DIGITS**0.5)
         blurred = misses.sum(axis=1) > (BLURRED_GUESS * sizes) ** 2
         return np.asarray(blur + np.where(blurred[:, None], misses / sizes[:, None] ** 2, 0))
 
-    def _changes(self, parameters: Floats, results: Sequence[Result]) -> _Changes:
-        (first, second), system, top = self._differences, self.top.system, results[2]
-        u, problem = [result.coefficients for result in results], self.problem
-        rough = (
-            has_kinks(problem.f0)
-            or has_kinks(problem.alpha)
-            or bool(len(Places.of(problem, parameters).features))
-        )
-        loads = self._missed(parameters, u[2], rough)
-        missed, last = system.linear.solve(loads), second(u[1], u[2])
+    def _quadrature_change(
+        self, parameters: Floats, results: Sequence[Result], rows: slice, rough: bool
+    ) -> Floats:
+        system, (_, middle, top) = self.top.system, (result[rows] for result in results)
+        loads = self._missed(parameters, top.coefficients, rough)
+        missed = system.linear.solve(loads) if loads.any() else loads
         # A strong alpha damps or amplifies that change, which matters where it is the larger part.
         for k in np.flatnonzero(top.stable & (top.route > Route.PICARD)):
-            if SAFETY * np.abs(missed[k]).max() > LEAST_FACTOR * np.abs(last[k]).max():
+            last = self._differences[1](middle.coefficients[[k]], top.coefficients[[k]])
+            if SAFETY * np.abs(missed[k]).max() > LEAST_FACTOR * np.abs(last).max():
                 with Linearised(system) as linearised:
-                    slope = system.loads.chord(u[2][[k]], missed[[k]])
+                    slope = system.loads.chord(top.coefficients[[k]], missed[[k]])
                     response = linearised.solve(-slope, loads[[k]], ITERATION_SHARE)
                 missed[k] = missed[k] if response is None else response
+        return missed
+
+    def _changes(self, results: Sequence[Result], rows: slice, missed: Floats, rough: bool) -> _Changes:
+        (first, second), u = self._differences, [result.coefficients[rows] for result in results]
         before = transform(second.raise_degree, first(u[0], u[1]))
-        return _Changes(before, last, missed.take(self.top.mesh.cells, axis=1), rough)
+        return _Changes(before, second(u[1], u[2]), missed[rows].take(self.top.mesh.cells, axis=1), rough)
 
     def _measure(
-        self, parameters: Floats, results: Sequence[Result], locate: bool
+        self, parameters: Floats, u: Floats, changes: _Changes, locate: bool
     ) -> tuple[Floats, Floats, Floats]:
-        norms, changes, u = self._norms, self._changes(parameters, results), results[2].coefficients
-        squares, ratio = _extrapolated(norms.squared, changes)
+        norms = self._norms
+        errors, ratio = _extrapolated(norms.samples, changes)
         misfit = self._misfit(parameters, u)
         size = norms.squared(u.take(self.top.mesh.cells, axis=1)).sum(axis=1)
-        total = sum(squares) + misfit.sum(axis=1)
+        total = sum(errors) + misfit.sum(axis=1)
         estimate = np.sqrt(_divide(total, size))
         if not locate:
             return estimate, ratio, misfit[:, :0]
         for square, roughness in zip(
-            squares, map(norms.roughness, (changes.last, changes.missed)), strict=True
+            errors, map(norms.roughness, (changes.last, changes.missed)), strict=True
         ):
             misfit += _divide(square, roughness.sum(axis=1))[:, None] * roughness
         return estimate, ratio, _divide(misfit, total[:, None])
 
     @np.errstate(all="ignore")
-    def gradient_estimate(self, parameters: Floats, results: Sequence[Result], found: Assessment) -> Floats:
+    def gradient_estimate(self, results: Sequence[Result], found: Assessment) -> Floats:
         """Of the gradient's relative L2 error, by the same differences. It is at least that of u's variation."""
-        system, squared, unseen = self.top.system, self._norms.gradient_squared, found.unseen
-        errors, sizes = np.zeros((2, len(parameters)))
-        for group in self._groups(len(parameters)):
-            own = [result[group] for result in results]
-            errors[group] = np.sqrt(sum(_extrapolated(squared, self._changes(parameters[group], own))[0]))
-            sizes[group] = np.sqrt(squared(own[2].coefficients.take(self.top.mesh.cells, axis=1)).sum(axis=1))
+        system, samples, unseen = self.top.system, self._norms.gradient_samples, found.unseen
+        u = results[2].coefficients
+        errors, sizes = np.zeros((2, len(u)))
+        for group in self._groups(len(u)):
+            changes = self._changes(results, group, found.missed, found.rough)
+            errors[group] = np.sqrt(sum(_extrapolated(samples, changes)[0]))
+            sizes[group] = np.sqrt(squares(samples(u[group].take(self.top.mesh.cells, axis=1))).sum(axis=1))
         # The gradient of a narrow charge's potential is larger by the root of its narrowness.
-        narrow = np.bincount(unseen.members, unseen.masses / np.sqrt(unseen.widths), len(parameters))
+        narrow = np.bincount(unseen.members, unseen.masses / np.sqrt(unseen.widths), len(u))
         norms = system.norm(found.result.coefficients)
         errors += (found.measured + LAST_DIGITS + narrow) * norms
         # A constant u has no gradient to be relative to. There u over the domain's size stands for it.
@@ -311,16 +347,23 @@ class Ladder:
     def __exit__(self, *error: object) -> None:
         for rung in self.rungs:
             rung.__exit__(*error)
+        if self._coarse and (error[0] is None or self._coarse.comm.size == 1):  # as for a Discretisation
+            self._coarse.linear.close()
+
+
+def _slices(count: int, size: int) -> list[slice]:
+    return [slice(k, k + size) for k in range(0, count, size)]
 
 
 def _extrapolated(
-    squared: Callable[[Floats], Floats], changes: _Changes
+    samples: Callable[[Floats], Floats], changes: _Changes
 ) -> tuple[tuple[Floats, Floats], Floats]:
     """In some norm, the squared errors of the degree and of the quadrature, and the ratio of the differences."""
     before, last, missed, rough = changes
-    earlier, later, both, quadrature = (squared(f).sum(axis=1) for f in (before, last, before + last, missed))
+    before, last, missed = (samples(f).reshape(len(f), -1) for f in (before, last, missed))
+    earlier, later, quadrature = map(squares, (before, last, missed))
     ratio = np.sqrt(_divide(later, earlier))
-    cosine = np.nan_to_num((both - earlier - later) / (2 * np.sqrt(earlier * later))).clip(0, 1)
+    cosine = np.nan_to_num(np.vecdot(before, last) / np.sqrt(earlier * later)).clip(0, 1)
     factor = np.clip(SAFETY * ratio / np.maximum(1 - cosine * ratio, 0), LEAST_FACTOR, GREATEST_FACTOR)
     return (np.maximum(factor**2 * later, LUCK**2 * earlier if rough else 0), SAFETY**2 * quadrature), ratio
 

@@ -9,7 +9,8 @@ from fbno_problem.ranks import on_every_rank
 
 from ..arrays import Flags, Floats
 from ..mesh.curved import CurvedMesh, inverses
-from ..mesh.element import element, product_rule, quadrature_rule
+from ..mesh.element import element, product_rule
+from ..mesh.tabulation import SumFactorisation, Tabulation
 from ..parallel import summed
 from ..solver.expressions import FamilyField
 from ..solver.loads import Loads
@@ -19,36 +20,54 @@ from ..solver.system import System
 # That finds what all three degrees could miss alike, down to the narrow features that unseen.py accounts for.
 INNER_SAMPLES = 100_000
 BOUNDARY_SAMPLES = 20_000
+# In mesh coordinates, by how much rounding moves the nodes of a straight cell.
+SAME_PLACE = 4e-15
 
 
 class Norms:
-    """Of functions that are given cell by cell, by nodal values (members, cells, element nodes)."""
+    """Of functions that are given cell by cell, by nodal values (members, cells, element nodes).
+
+    A function's samples (members, cells, n) are weighted so that their squares add up to its squared norm.
+    """
 
     def __init__(self, mesh: CurvedMesh) -> None:
-        self.shape = mesh.element
-        rule = quadrature_rule(self.shape.dimension, self.shape.quadrature_degree)
-        self._table, self._weights = self.shape.table(rule[0]), mesh.measure(rule)[1]
-        self._mesh, self._points = mesh, rule[0]
+        self._mesh, self._basis = mesh, Tabulation(mesh.element)
+        self._root_weights = np.sqrt(mesh.measure(self._basis.rule)[1])
+        self._slopes = np.vstack(list(self._basis.table @ mesh.element.derivatives))
+
+    def samples(self, local: Floats) -> Floats:
+        values = transform(self._basis.table, local)
+        values *= self._root_weights
+        return values
 
     def squared(self, local: Floats) -> Floats:
-        values = transform(self._table, local)
-        return np.asarray(np.einsum("mcq,mcq,cq->mc", values, values, self._weights))
+        return squares(self.samples(local))
 
-    def gradient_squared(self, local: Floats) -> Floats:
+    def gradient_samples(self, local: Floats) -> Floats:
         """In mesh coordinates."""
-        local = local - local[..., :1]
-        slopes = np.stack([transform(self._table @ d, local) for d in self.shape.derivatives], axis=-1)
-        return np.asarray(np.einsum("mcqk,cqkl,mcql->mc", slopes, self._metric, slopes, optimize="greedy"))
-
-    @cached_property
-    def _metric(self) -> Floats:
-        jacobians = self._mesh.map(self._points)[1]
-        inverse = inverses(jacobians.reshape(-1, *jacobians.shape[2:])).reshape(jacobians.shape)
-        return np.asarray(inverse @ inverse.swapaxes(2, 3) * self._weights[..., None, None])
+        gradients = np.einsum("mckq,cikq->mciq", self._reference_slopes(local), self._pull_back)
+        return np.asarray(gradients.reshape(*local.shape[:2], -1))
 
     def roughness(self, local: Floats) -> Floats:
         """Of the gradient times the cell size: large where an error is made, not where it spreads to."""
-        return np.asarray(sum(self.squared(transform(d, local)) for d in self.shape.derivatives))
+        slopes = self._reference_slopes(local)
+        slopes *= self._root_weights[:, None]
+        return squares(slopes.reshape(*local.shape[:2], -1))
+
+    def _reference_slopes(self, local: Floats) -> Floats:
+        slopes = transform(self._slopes, local - local[..., :1])
+        return slopes.reshape(*local.shape[:2], -1, len(self._basis.table))
+
+    @cached_property
+    def _pull_back(self) -> Floats:
+        jacobians = self._mesh.map(self._basis.rule[0])[1]
+        inverse = inverses(jacobians.reshape(-1, *jacobians.shape[2:])).reshape(jacobians.shape)
+        return np.ascontiguousarray((inverse * self._root_weights[..., None, None]).transpose(0, 3, 2, 1))
+
+
+def squares(samples: Floats) -> Floats:
+    """(members, cells)."""
+    return np.asarray(np.vecdot(samples, samples))
 
 
 def transform(matrix: Floats, local: Floats) -> Floats:
@@ -56,30 +75,36 @@ def transform(matrix: Floats, local: Floats) -> Floats:
     return (local.reshape(-1, local.shape[-1]) @ matrix.T).reshape(*local.shape[:-1], -1)
 
 
+def interpolated(mesh: CurvedMesh, u: Floats, other: CurvedMesh) -> Floats:
+    """Nodal values as those of another degree on the same cells."""
+    table, result = mesh.element.interpolation(other.degree), np.empty((len(u), len(other.nodes)))
+    for row, values in zip(result, u, strict=True):
+        row[other.cells] = values.take(mesh.cells) @ table.T
+    return result
+
+
 class Difference:
     """Between solutions of two degrees on the same cells, at the same points of space."""
 
     def __init__(self, coarse: CurvedMesh, fine: CurvedMesh) -> None:
         self.coarse, self.fine = coarse, fine
-        self.raise_degree = coarse.element.table(fine.element.nodes)
+        self.raise_degree = coarse.element.interpolation(fine.degree)
         points, jacobians = fine.map(fine.element.nodes)
         gap = points - self.raise_degree @ coarse.nodes[coarse.cells]
         inverse = inverses(jacobians.reshape(-1, *jacobians.shape[2:])).reshape(jacobians.shape)
         # The two geometries put a reference point at slightly different places; this undoes that.
-        self._shift = np.einsum("cnki,cni->kcn", inverse, gap)
-
-    def raised(self, coarse: Floats) -> Floats:
-        """Nodal values of the lower degree as those of the higher."""
-        fine = np.empty((len(coarse), len(self.fine.nodes)))
-        for row, values in zip(fine, coarse, strict=True):
-            row[self.fine.cells] = values[self.coarse.cells] @ self.raise_degree.T
-        return fine
+        shift = np.einsum("cnki,cni->ckn", inverse, gap)
+        self._bent = np.flatnonzero(np.abs(gap).max(axis=(1, 2)) > SAME_PLACE)
+        self._shift = shift[self._bent]
+        self._slopes = np.vstack(list(self.raise_degree @ coarse.element.derivatives))
 
     def __call__(self, coarse: Floats, fine: Floats) -> Floats:
-        local = fine.take(self.fine.cells, axis=1)
-        difference = local - transform(self.raise_degree, coarse.take(self.coarse.cells, axis=1))
-        for shift, derivative in zip(self._shift, self.fine.element.derivatives, strict=True):
-            difference -= shift * transform(derivative, local)
+        local = coarse.take(self.coarse.cells, axis=1)
+        difference = fine.take(self.fine.cells, axis=1)
+        difference -= transform(self.raise_degree, local)
+        if len(self._bent):
+            slopes = transform(self._slopes, local[:, self._bent]).reshape(-1, *self._shift.shape)
+            difference[:, self._bent] -= np.einsum("mckn,ckn->mcn", slopes, self._shift)
         return difference
 
 
@@ -93,12 +118,12 @@ class MissedSource:
     def __init__(self, system: System) -> None:
         self.system = system
         shape, volumes = system.mesh.element, system.volumes
-        self._usual = quadrature_rule(shape.dimension, shape.quadrature_degree)
-        self._large = large = volumes > len(self._usual[1]) * volumes.sum() / INNER_SAMPLES
+        usual = len(system.loads.basis.rule[1])
+        self._large = large = volumes > usual * volumes.sum() / INNER_SAMPLES
         self._side = max(
             shape.degree + 2, ceil((INNER_SAMPLES / max(int(large.sum()), 1)) ** (1 / shape.dimension))
         )
-        even = (len(self._usual[1]) * factorial(shape.dimension)) ** (1 / shape.dimension)
+        even = (usual * factorial(shape.dimension)) ** (1 / shape.dimension)
         self.sides = np.where(large, max(self._side, even), even)
         """For each cell, how many samples lie along an edge."""
         self._on_large = self._rules(large, self._side)
@@ -109,16 +134,19 @@ class MissedSource:
 
     def _rules(self, chosen: Flags, side: int) -> list[Loads]:
         system, cells = self.system, self.system.loads.cells[chosen[self.system.loads.cells]]
-        rules = self._usual, product_rule(system.mesh.element.dimension, side)
-        return on_every_rank(
-            system.comm, lambda: [Loads(system.problem, system.mesh, r, cells) for r in rules]
-        )
+        problem, mesh, own = system.problem, system.mesh, system.loads
+
+        def rules() -> list[Loads]:
+            usual = own if chosen.all() else Loads(problem, mesh, own.basis, cells)
+            return [usual, Loads(problem, mesh, SumFactorisation(mesh.element, side), cells)]
+
+        return on_every_rank(system.comm, rules) if chosen.any() else []
 
     def __call__(self, parameters: Floats, u: Floats, rough: bool) -> Floats:
         change = np.zeros_like(u)
-        for rules in [self._on_large, self._on_small] if rough else [self._on_large]:
-            usual, fine = (rule.reaction(u) - rule.source(parameters) for rule in rules)
-            change += fine - usual
+        for usual, fine in filter(None, [self._on_large, self._on_small if rough else []]):
+            change += fine.total(parameters, u)
+            change -= usual.total(parameters, u)
         return summed(self.system.comm, change)
 
 
@@ -145,7 +173,6 @@ class BoundaryMisfit:
 
     def __call__(self, parameters: Floats, u: Floats) -> Floats:
         values = transform(self._table, u.take(self._nodes, axis=1))
-        misfit = values - self._g(parameters).reshape(values.shape)
-        squares = np.zeros((len(u), self._count))
-        np.add.at(squares.T, self._cells, (misfit**2 * self._weights).sum(axis=2).T)
-        return squares
+        values -= self._g(parameters).reshape(values.shape)
+        by_face = np.vecdot(values * self._weights, values)
+        return np.array([np.bincount(self._cells, row, self._count) for row in by_face])

@@ -18,6 +18,9 @@ from .unseen import cells_needed, sizes_at
 # A mesh is graded to features at most this often, each time with their places read from the last one,
 # and with sizes that are smaller by this factor.
 PLACEMENTS, PLACEMENT_FACTOR = 5, 0.8
+# gmsh's cells are not of the size that is asked, least so where curvature set it. A mesh with less than this share
+# of the cells that were meant is made again, which is far cheaper than finding it short by solving on it.
+ENOUGH_CELLS, REMESHINGS = 0.95, 4
 
 
 class Mesher:
@@ -30,11 +33,20 @@ class Mesher:
         self._sizes = Sizes(self.model.coarsest)
         self._features = self.refused = Features.join([], self.model.dimension)
 
-    def remesh(self, factors: Floats | None) -> None:
+    def remesh(self, factors: Floats | None, insist: bool = False) -> None:
+        """With cells smaller by these factors. To `insist` is to try again if too few cells come of it."""
+
         def work() -> None:
-            if factors is not None:
-                self._sizes = self._mesh.refined_sizes(factors)
-            self._mesh = generate(self.model, self._sizes, self.working_degree)
+            if factors is None:
+                self._mesh = generate(self.model, self._sizes, self.working_degree)
+                return
+            before, d, asked = self._mesh, self.model.dimension, factors
+            for _ in range(REMESHINGS if insist else 1):
+                self._sizes = before.refined_sizes(asked)
+                self._mesh = generate(self.model, self._sizes, self.working_degree)
+                if (share := len(self._mesh.straight.cells) / (factors**-d).sum()) >= ENOUGH_CELLS:
+                    break
+                asked = np.where(factors < 1, asked * share ** (1 / d), 1)
 
         on_first_rank(self.comm, work)
 

@@ -20,6 +20,17 @@ def number_entities(cells: Integers, local: list[list[int]]) -> tuple[Integers, 
     return entities, index.reshape(rows.shape[:2])
 
 
+def number_nodes(corners: Integers, shape: Element) -> Integers:
+    """(cells, element nodes): the vertices come first, then the nodes inside edges, faces and cells."""
+    cells, count = np.empty((len(corners), shape.size), dtype=np.int64), 0
+    for local, listed in zip(shape.topology, shape.basix.entity_dofs, strict=True):
+        dofs = np.array(listed, dtype=np.int64)
+        entities, index = number_entities(corners, local)
+        cells[:, dofs] = count + dofs.shape[1] * index[..., None] + np.arange(dofs.shape[1])
+        count += dofs.shape[1] * len(entities)
+    return cells
+
+
 def neighbours(cells: Integers) -> Integers:
     """(cells, vertices): the cell across the face opposite each vertex, or -1."""
     count = cells.shape[1]
@@ -97,6 +108,14 @@ class CurvedMesh:
         for vertex, outer in enumerate(self.boundary_faces.T):
             flags[self.cells[outer][:, self.element.face_nodes(vertex)]] = True
         return flags
+
+    def lowered(self, degree: int) -> "CurvedMesh":
+        """The same cells, interpolated at a lower degree."""
+        shape = element(self.element.dimension, degree)
+        cells = number_nodes(self.corners, shape)
+        nodes = np.empty((cells.max() + 1, shape.dimension))
+        nodes[cells] = self.element.interpolation(degree) @ self.nodes[self.cells]
+        return CurvedMesh(self.frame, degree, nodes, cells)
 
     def map(self, points: Floats, cells: Integers | slice = slice(None)) -> tuple[Floats, Floats]:
         """The images (cells, points, d) of reference points, and the Jacobians dy_i/dxi_k there."""

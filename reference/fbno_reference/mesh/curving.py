@@ -14,7 +14,7 @@ import basix
 import numpy as np
 
 from ..arrays import Floats, Integers
-from .curved import CurvedMesh, boundary_faces, determinants, number_entities
+from .curved import CurvedMesh, boundary_faces, determinants, number_entities, number_nodes
 from .element import CELL_TYPES, barycentric, element, quadrature_rule
 from .frame import Frame
 
@@ -76,16 +76,12 @@ def _curve(straight: StraightMesh, degree: int) -> CurvedMesh:
         positions = straight.vertices[straight.cells]
     else:
         below = straight.curved(degree - 1)
-        positions = below.element.table(shape.nodes) @ below.nodes[below.cells]
-    cells = np.empty(positions.shape[:2], dtype=np.int64)
-    count = 0
+        positions = below.element.interpolation(degree) @ below.nodes[below.cells]
     for rank, local in enumerate(shape.topology):
         dofs = np.array(shape.basix.entity_dofs[rank], dtype=np.int64)
-        entities, index = number_entities(straight.cells, local)
-        cells[:, dofs] = count + dofs.shape[1] * index[..., None] + np.arange(dofs.shape[1])
-        count += dofs.shape[1] * len(entities)
         if not 0 < rank < dimension or not dofs.size:
             continue
+        entities, index = number_entities(straight.cells, local)
         on_boundary = np.zeros(len(entities), dtype=bool)
         for k, vertices in enumerate(local):
             on_boundary[index[np.delete(outer, vertices, axis=1).any(axis=1), k]] = True
@@ -96,7 +92,8 @@ def _curve(straight: StraightMesh, degree: int) -> CurvedMesh:
         shift[~on_boundary] = 0
         for k in range(len(local)):
             positions += _blend(dimension, degree, rank, k) @ shift[index[:, k]]
-    nodes = np.empty((count, dimension))
+    cells = number_nodes(straight.cells, shape)
+    nodes = np.empty((cells.max() + 1, dimension))
     nodes[cells] = positions
     return CurvedMesh(straight.frame, degree, nodes, cells)
 

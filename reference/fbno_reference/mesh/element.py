@@ -1,6 +1,6 @@
 """The Lagrange element that carries both the geometry and the solution."""
 
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from itertools import permutations, product
 from math import factorial, prod
 
@@ -15,6 +15,8 @@ CELL_TYPES = {1: basix.CellType.interval, 2: basix.CellType.triangle, 3: basix.C
 VARIANT = basix.LagrangeVariant.gll_warped
 # The highest degrees of basix's Xiao-Gimbutas rules. Its other rules need three times the points.
 HIGHEST_COMPACT_RULE = {1: 0, 2: 30, 3: 15}
+# A long side's roots take longer than a whole solve in the plane.
+_gauss_jacobi = lru_cache(64)(roots_jacobi)
 
 
 def barycentric(points: Floats) -> Floats:
@@ -34,7 +36,7 @@ def product_rule(dimension: int, side: int) -> tuple[Floats, Floats]:
     """Gauss's rule of side^d points, collapsed onto the reference cell. basix's fails for long sides."""
     points, weights = np.zeros((1, 0)), np.ones(1)
     for power in range(dimension):
-        roots, factors = roots_jacobi(side, power, 0)
+        roots, factors = _gauss_jacobi(side, power, 0)
         last = np.repeat((1 + roots) / 2, len(points))[:, None]
         points = np.hstack([np.tile(points, (side, 1)) * (1 - last), last])
         weights = np.outer(factors / 2 ** (power + 1), weights).ravel()
@@ -66,11 +68,15 @@ class Element:
         """(points, size): each basis function at each reference point."""
         return np.asarray(self.basix.tabulate(0, points))[0, :, :, 0]
 
+    def interpolation(self, degree: int) -> Floats:
+        """The matrix from nodal values to those at another degree's nodes."""
+        return _interpolation(self.dimension, self.degree, degree)
+
     @cached_property
     def highest_terms(self) -> Floats:
         """The matrix from nodal values to what the degree below does not interpolate of them."""
         below = element(self.dimension, self.degree - 1)
-        return np.eye(self.size) - below.table(self.nodes) @ self.table(below.nodes)
+        return np.eye(self.size) - below.interpolation(self.degree) @ self.interpolation(below.degree)
 
     def products(self, points: Floats) -> Floats:
         """(size, points): unscaled Bernstein functions, for coefficients `to_products @ values`."""
@@ -109,3 +115,8 @@ class Element:
 @cache
 def element(dimension: int, degree: int) -> Element:
     return Element(dimension, degree)
+
+
+@cache
+def _interpolation(dimension: int, degree: int, other: int) -> Floats:
+    return element(dimension, degree).table(element(dimension, other).nodes)

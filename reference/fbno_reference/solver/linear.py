@@ -1,6 +1,6 @@
 """The linear Dirichlet problem on one mesh, for many right-hand sides at once."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from copy import copy
 from functools import cached_property
 from typing import Any, Literal, Self
@@ -38,6 +38,7 @@ class LinearSolver:
         for finished in (matrix, free, boundary):
             finished.destroy()
         self._matrix.setOption(PETSc.Mat.Option.SPD, True)
+        self._vectors = self._matrix.createVecs()
         self.method = self._choose() if method == "auto" else method
         self._node_count = len(on_boundary)
         self._set_up()
@@ -57,6 +58,7 @@ class LinearSolver:
         other._matrix, other._coupling = self._matrix.copy(), self._coupling.copy()
         for nodes, matrices in cell_matrices:
             other._matrix.setValuesRCV(rows[nodes], rows[nodes], matrices.reshape(len(nodes), -1), addv=True)
+        other._vectors = other._matrix.createVecs()
         other._matrix.assemble()
         other._matrix.setOption(PETSc.Mat.Option.SPD, True)
         other._set_up()
@@ -65,7 +67,8 @@ class LinearSolver:
     def times(self, v: Floats) -> Floats:
         """K v at the inner nodes, for a v that is zero on the boundary."""
         product = np.zeros_like(v)
-        product[:, self._free] = self._apply(self._matrix, v.take(self._free, axis=1))
+        for row, target in zip(v, product, strict=True):
+            target[self._free] = self._on_vector(self._matrix.mult, row[self._free])
         return summed(self.comm, product)
 
     def _choose(self) -> Method:
@@ -125,21 +128,37 @@ class LinearSolver:
         if self.method == "multigrid":
             scale = summed(self.comm, np.abs(right).max(axis=1, keepdims=True, initial=np.finfo(float).tiny))
             right = right / scale
-        for rows in [slice(None)] if self.method == "direct" else np.ndindex(len(right)):
-            given, found = (self._dense(np.atleast_2d(array[rows])) for array in (right, result))
-            try:
+        try:
+            if self.method == "direct" and len(right) > 1:
+                given, found = self._dense(right), self._dense(result)
                 self._ksp.matSolve(given, found)
-                failure = f"KSP reason {reason}" if (reason := self._ksp.getConvergedReason()) < 0 else ""
-            except PETSc.Error as error:
-                failure = " ".join(str(error).splitlines()[-1:])
-            given.destroy()
-            found.destroy()
-            if failure:
-                raise SolveError(
-                    f"the {self.method} linear solve of {self._matrix.size[0]:,} unknowns failed ({failure}); "
-                    "ask for a larger eps, or give the job more memory"
-                )
-        return result if self.method == "direct" else result * scale
+                given.destroy()
+                found.destroy()
+                self._require_converged()
+                return result
+            for row, target in zip(right, result, strict=True):
+                target[:] = self._on_vector(self._ksp.solve, row)
+                self._require_converged()
+        except PETSc.Error as error:
+            raise self._failure(" ".join(str(error).splitlines()[-1:])) from None
+        return result * scale
+
+    def _require_converged(self) -> None:
+        if (reason := self._ksp.getConvergedReason()) < 0:
+            raise self._failure(f"KSP reason {reason}")
+
+    def _failure(self, cause: str) -> SolveError:
+        return SolveError(
+            f"the {self.method} linear solve of {self._matrix.size[0]:,} unknowns failed ({cause}); "
+            "ask for a larger eps, or give the job more memory"
+        )
+
+    def _on_vector(self, operation: Callable[[Any, Any], None], values: Floats) -> Floats:
+        """Through vectors that are kept: on a small mesh, making a PETSc object costs more than using it."""
+        given, found = self._vectors
+        given.setArray(values)
+        operation(given, found)
+        return np.array(found.array_r)
 
     def _dense(self, rows: Floats) -> Any:
         """A PETSc matrix that shares its memory, with a column for each row."""
@@ -156,5 +175,5 @@ class LinearSolver:
 
     def close(self) -> None:
         """Free PETSc's memory. Collective."""
-        for held in (self._ksp, self._matrix, self._coupling):
+        for held in (self._ksp, self._matrix, self._coupling, *self._vectors):
             held.destroy()

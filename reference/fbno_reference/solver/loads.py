@@ -11,6 +11,7 @@ from fbno_problem.screening import has_kinks
 
 from ..arrays import Flags, Floats, Integers
 from ..mesh.curved import CurvedMesh
+from ..mesh.tabulation import SumFactorisation, Tabulation
 from .expressions import FamilyField, Field, horner_form
 from .extension import extended_alpha, poles
 
@@ -27,13 +28,13 @@ class Loads:
     """One quadrature rule on some cells. Each result is (members, nodes), summed over those cells."""
 
     def __init__(
-        self, problem: Problem, mesh: CurvedMesh, rule: tuple[Floats, Floats], cells: Integers
+        self, problem: Problem, mesh: CurvedMesh, basis: Tabulation | SumFactorisation, cells: Integers
     ) -> None:
         self.problem, self.cells, self.alpha = problem, cells, extended_alpha(problem)
         self._nodes = mesh.cells[cells]
         self._node_count = len(mesh.nodes)
-        self._table = mesh.element.table(rule[0])
-        points, weights = mesh.measure(rule, cells)
+        self.basis = basis
+        points, weights = mesh.measure(basis.rule, cells)
         self._weights = weights.ravel() * mesh.frame.scale**2 / diffusion_unit(problem)
         self.points = into_domain(problem, mesh.frame.to_space(points).reshape(-1, problem.dimension))
         self._alpha = Field(horner_form(self.alpha), self.points)
@@ -58,6 +59,19 @@ class Loads:
     def reaction(self, u: Floats) -> Floats:
         """Of alpha(., u)."""
         return self._integrate(len(u), lambda group: self._alpha(u=self.values(u[group])))
+
+    def total(self, parameters: Floats, u: Floats) -> Floats:
+        """Of alpha(., u) - f0, in one pass."""
+        f0, rest = self._f0, self._f0.rest
+
+        def integrand(group: slice) -> Floats:
+            alpha = self._alpha(u=self.values(u[group]))
+            return alpha - rest(**f0.symbols(parameters[group])) if rest else alpha
+
+        loads = self._integrate(len(u), integrand)
+        if len(self._shape_loads):
+            loads -= f0.weights(parameters) @ self._shape_loads
+        return loads
 
     def slope(self, u: Floats) -> Floats:
         """d alpha / du at the quadrature points."""
@@ -99,11 +113,12 @@ class Loads:
 
     def cell_matrices(self, factor: Floats) -> Iterator[tuple[Integers, Floats]]:
         """Some cells' nodes at a time, with their mass matrices for a factor at the quadrature points."""
-        weights = (factor * self._weights).reshape(len(self._nodes), len(self._table))
-        size = max(1, 8 * GROUP_VALUES // self._table.size)
+        table = self.basis.values(np.eye(self._nodes.shape[1]))
+        weights = (factor * self._weights).reshape(len(self._nodes), table.shape[1])
+        size = max(1, 8 * GROUP_VALUES // table.size)
         for start in range(0, len(weights), size):
             cells = slice(start, start + size)
-            yield self._nodes[cells], (self._table.T * weights[cells, None]) @ self._table
+            yield self._nodes[cells], (table * weights[cells, None]) @ table.T
 
     def weighted(self, factor: Floats, v: Floats) -> Floats:
         """Of v times a factor that is given at the quadrature points."""
@@ -111,8 +126,8 @@ class Loads:
 
     def values(self, u: Floats) -> Floats:
         """(members, quadrature points)."""
-        local = u.take(self._nodes.ravel(), axis=1).reshape(-1, self._table.shape[1])
-        return (local @ self._table.T).reshape(len(u), len(self.points))
+        local = u.take(self._nodes.ravel(), axis=1).reshape(-1, self._nodes.shape[1])
+        return self.basis.values(local).reshape(len(u), len(self.points))
 
     @cached_property
     def _slope(self) -> Field:
@@ -128,10 +143,10 @@ class Loads:
             for group in self.groups(count):
                 weighted = np.empty((group.stop - group.start, len(self.points)))
                 np.multiply(integrand(group), self._weights, out=weighted)
-                local = (weighted.reshape(-1, len(self._table)) @ self._table).reshape(
-                    len(weighted), self._nodes.size
-                )
-                for load, row in zip(loads[group], local, strict=True):
+                local = self.basis.moments(weighted.reshape(-1, len(self.basis.rule[1])))
+                for load, row in zip(
+                    loads[group], local.reshape(len(weighted), self._nodes.size), strict=True
+                ):
                     load[:] = self._scatter @ row
         return loads
 

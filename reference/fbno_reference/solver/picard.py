@@ -15,6 +15,9 @@ FIRST_RATE = 0.9
 # Steps this small, relative to the solution, are rounding.
 ROUNDING = 2e-15
 STALLED = 1e-12
+# From a lower degree's solution the first step is about that degree's error, and so about the estimate. The
+# iteration may leave this share of it, and is given so many steps to get there.
+SHARE_OF_FIRST_STEP, RESUMED_STEPS = 0.2, 3
 
 
 @dataclass(frozen=True)
@@ -74,4 +77,31 @@ def picard(system: System, linear_part: Floats, tolerance: float, start: Floats,
         if not len(active):
             break
         current, last, last_ratio = new, size, ratio * (step > 1)
+    return Iterates(u, converged, remainder, history, rates)
+
+
+@np.errstate(all="ignore")
+def resume(system: System, parameters: Floats, tolerance: float, start: Floats, rates: Floats) -> Iterates:
+    """The few steps, often one, that are left from a lower degree's solutions. Those with a NaN rate take none."""
+    count = len(start)
+    u, converged, remainder = start.copy(), np.zeros(count, dtype=bool), np.zeros(count)
+    history, rates = np.full((count, MAX_STEPS), np.nan), rates.copy()
+    active = np.flatnonzero(rates < 1)
+    for step in range(RESUMED_STEPS):
+        if not len(active):
+            break
+        current = u[active]
+        u[active] = new = system.picard_map(parameters[active], current)
+        size, norm = system.norm(new - current), system.norm(new)
+        history[active, step] = relative = np.where(size == 0, 0, size / norm)
+        rate = np.maximum(rates[active], relative / history[active, step - 1] if step else 0)
+        to_come = np.where(rate < 1, relative * rate / (1 - rate), np.inf)
+        allowed = tolerance * system.varying_share(new, norm)
+        done = np.isfinite(norm) & (to_come <= np.maximum(allowed, SHARE_OF_FIRST_STEP * history[active, 0]))
+        converged[active[done]], remainder[active[done]], rates[active[done]] = (
+            True,
+            to_come[done],
+            rate[done],
+        )
+        active = active[~done]
     return Iterates(u, converged, remainder, history, rates)

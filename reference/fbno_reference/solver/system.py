@@ -14,6 +14,7 @@ from ..arrays import Flags, Floats
 from ..mesh.curved import CurvedMesh
 from ..mesh.curving import quality
 from ..mesh.element import quadrature_rule
+from ..mesh.tabulation import Tabulation
 from ..parallel import summed
 from .expressions import FamilyField, Field
 from .extension import extended_alpha
@@ -43,8 +44,9 @@ class System:
         gamma = problem.gamma[np.ix_(mesh.frame.axes, mesh.frame.axes)] / diffusion_unit(problem)
         self.linear = LinearSolver(stiffness(mesh, space, gamma), space.owned_nodes, mesh.on_boundary, method)
         shape = mesh.element
-        rule = quadrature_rule(shape.dimension, shape.quadrature_degree)
-        self.loads = on_every_rank(comm, lambda: Loads(problem, mesh, rule, np.sort(space.cells)))
+        self.loads = on_every_rank(
+            comm, lambda: Loads(problem, mesh, Tabulation(shape), np.sort(space.cells))
+        )
         self._g = FamilyField(
             problem.g, problem.parameter_names, mesh.frame.to_space(mesh.nodes[mesh.on_boundary])
         )
@@ -52,11 +54,19 @@ class System:
         self._lumped = np.bincount(mesh.cells.ravel(), np.repeat(self.volumes / shape.size, shape.size))
 
     def linear_part(self, parameters: Floats) -> Floats:
-        """w_g - G f0. g's offset is kept out of the solve, whose rounding would be relative to it."""
+        """w_g - G f0."""
+        return self._with_boundary_data(parameters, -self.loads.source(parameters))
+
+    def picard_map(self, parameters: Floats, u: Floats) -> Floats:
+        """T(u), by one linear solve."""
+        return self._with_boundary_data(parameters, self.loads.total(parameters, u))
+
+    def _with_boundary_data(self, parameters: Floats, loads: Floats) -> Floats:
+        """g's offset is kept out of the solve, whose rounding would be relative to it."""
         g, boundary = self._g(parameters), np.zeros((len(parameters), len(self.mesh.nodes)))
         offset = np.clip(0, g.min(axis=1, keepdims=True), g.max(axis=1, keepdims=True))
         boundary[:, self.mesh.on_boundary] = g - offset
-        u = self.linear.solve(summed(self.comm, -self.loads.source(parameters)), boundary)
+        u = self.linear.solve(summed(self.comm, loads), boundary)
         u += offset
         return u
 
@@ -85,7 +95,8 @@ class System:
 
     def greatest(self, values: Floats) -> float:
         """Of such a function."""
-        return float(np.max(self.comm.allgather(values.max(initial=-np.inf))))
+        own = values.max(initial=-np.inf)
+        return float(own if self.comm.size == 1 else np.max(self.comm.allgather(own)))
 
     def crossed(self, start: Floats, u: Floats) -> Flags:
         """Whether a pole of alpha lies between the two."""

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from fbno_reference import CurvedMesh
 
 # A stage's mesh is chosen for its pilots at this share of eps, so that it suits most other members.
-MARGIN = 0.5
+MARGIN = 0.7
 # Members that still miss eps on this many meshes are recorded as inaccurate.
 MAX_STAGES = 12
 
@@ -79,7 +79,12 @@ class ReferenceWorker:
         parameters = self.problem.parameters(pilots.tolist())
         with threadpool_limits(1):
             choice = self.reference.adapt(
-                self.problem, parameters, MARGIN * self.eps, progress=self.progress, skip_unsolvable=True
+                self.problem,
+                parameters,
+                MARGIN * self.eps,
+                progress=self.progress,
+                skip_unsolvable=True,
+                forecast=not attempts,
             )
         frame = choice.meshes[0].frame
         stage: dict[str, Any] = {"origin": frame.origin, "scale": frame.scale}
@@ -108,7 +113,7 @@ class ReferenceWorker:
                 "coefficients": coefficients,
                 "values": probe.evaluate(coefficients),
                 "error_estimate": found.estimate,
-                "contraction": ladder.contraction(results),
+                "contraction": ladder.contraction(results, found),
                 "picard_steps": result.picard_steps,
                 "picard_history": result.history,
                 "newton_steps": result.newton_steps,
