@@ -10,7 +10,8 @@ from ..lazy import lazy_exports
 if TYPE_CHECKING:
     from .dataset import FamilyDataset as FamilyDataset
     from .file import FamilyFile as FamilyFile, Status as Status
-    from .job import Counts as Counts, run_batch as run_batch
+    from .job import PILOTS as PILOTS, Counts as Counts, run_batch as run_batch
     from .truth import ground_truth as ground_truth, stored_solutions as stored_solutions
+    from .workers import ReferenceWorker as ReferenceWorker
 else:
     __all__, __getattr__, __dir__ = lazy_exports(__name__, __file__)

@@ -1,5 +1,6 @@
-"""Time against accuracy: the operator, the batched reference, and Newton's method as in the tutorials."""
+"""Time against accuracy: the operator and finite elements, each without and with its check."""
 
-from .run import CASES, QUICK, bench
+from .cases import CASES, QUICK
+from .run import bench
 
 __all__ = ["CASES", "QUICK", "bench"]

@@ -1,132 +1,187 @@
-"""The cases, and the timing of each method in a process of its own."""
+"""Each method's cheapest setting that meets eps, timed, and its ratio to the method that does the same work."""
 
 import math
-import multiprocessing
-import resource
-import sys
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
-from dataclasses import replace
-from itertools import dropwhile
-from time import perf_counter
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Literal, TypeVar
 
-from threadpoolctl import threadpool_limits
+from fbno_problem import AccuracyError, InputError, Problem, Progress, SolveError
 
-from fbno_problem import Array, Ball, Capsule, Domain, InputError, Problem, Progress, SolveError, Torus
-from fbno_reference import solve
+from ..measure import Timing
+from .cache import Cache
+from .operator import OperatorSetting
+from .peer import NGSolveSetting
+from .search import FiniteElements, fastest
+from .timing import (
+    CHECKED_OPERATOR,
+    CHECKED_REFERENCE,
+    NEWTON,
+    NGSOLVE,
+    OPERATOR,
+    REDUCED_BASIS,
+    REFERENCE,
+    Method,
+    in_fresh_process,
+    measure,
+)
+from .workload import BATCH, FINER, Setting, Workload
 
-from ..measure import Timing, least_seconds, timed
-from .methods import Setting, Solver, Workload, cheapest_reference, operators
-
-
-class Case(NamedTuple):
-    domain: Domain
-    k: tuple[float, float]
-    least_eps: float
-    """For a smaller eps, no finer reference is to be had within the limit on unknowns."""
-
-
-_BALL, _SMOOTH, _OSCILLATORY = Ball(radius=1), (1.0, 3.0), (6.0, 10.0)
-_TORUS, _CAPSULE = Torus(major_radius=0.7, minor_radius=0.35), Capsule(radius=0.6, length=1)
-CASES = {
-    "ball": Case(_BALL, _SMOOTH, 1e-8),
-    "ball-oscillatory": Case(_BALL, _OSCILLATORY, 1e-6),
-    "torus": Case(_TORUS, _SMOOTH, 1e-6),
-    "torus-oscillatory": Case(_TORUS, _OSCILLATORY, 1e-6),
-    "capsule": Case(_CAPSULE, _SMOOTH, 1e-6),
-    "capsule-oscillatory": Case(_CAPSULE, _OSCILLATORY, 1e-6),
-}
-QUICK = ["ball", "torus"]
-BATCH, POINTS = 1024, 1000
-_CHECKED = range(BATCH - 16, BATCH)  # none of the first members, which an operator is built from
-_FINER = 5  # the truth's estimate is this many times below the least eps
+S = TypeVar("S", bound=FiniteElements)
+# The operator's estimate is cautious, so a build for this many times eps may do.
+_SLACKS = (10, 5, 2, 1)
+_HOPE = 2  # a build is tried if its error, taken to fall with its eps, is at most this many times eps
 _RESIDUALS = (0.03, 0.001)  # of eps. Newton's tolerance is on the residual, which understates the error
-_TIMING_SECONDS = 1.0  # a call is repeated for this long, and its least time is taken
 
 
-def _seconds(solver: Solver, rows: Array) -> float:
-    return least_seconds(lambda: solver(rows), 1, _TIMING_SECONDS, perf_counter) / len(rows)
+@dataclass
+class Race:
+    """All methods on one case at one eps."""
 
+    case: str
+    work: Workload
+    eps: float
+    threads: int
+    cache: Cache
+    progress: Progress
+    warn: Progress
+    """For each row that is left out."""
+    rows: dict[Method, Timing] = field(default_factory=dict)
 
-def _measure(
-    case: str, work: Workload, eps: float, method: str, setting: Setting, threads: int
-) -> Timing | None:
-    """None if this setting misses eps."""
-    if method.startswith("operator"):
-        import torch
+    def run(self, newton: bool = False) -> list[Timing]:
+        from .reference import CheckedReferenceSetting, NewtonSetting, ReferenceSetting
 
-        torch.set_num_threads(threads)
-    with threadpool_limits(threads):
-        solver, setup = timed(lambda: setting.solver(work.problem, work.points), perf_counter)
-        error, alone = timed(lambda: work.error(solver, 1 if method == "newton" else None), perf_counter)
-        if error > eps:
-            return None
-        batched = alone
-        if method != "newton":
-            rows = work.problem.parameters(range(BATCH))
-            batched, alone = _seconds(solver, rows), _seconds(solver, rows[:1])
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
-    return Timing(case, eps, method, str(setting), error, batched, alone, setup, peak)
+        with self._entry(REFERENCE):
+            mesh = self._finite_elements(REFERENCE, ReferenceSetting)
+            if newton:
+                with self._entry(NEWTON):
+                    self._first(NEWTON, [NewtonSetting(mesh, share * self.eps) for share in _RESIDUALS])
+        with self._entry(NGSOLVE):
+            if not find_spec("ngsolve"):
+                raise SolveError("it is not installed; pip install ngsolve")
+            self._finite_elements(NGSOLVE, NGSolveSetting)
+        with self._entry(OPERATOR):
+            slack = self._operator(OPERATOR, "unchecked", _SLACKS[0])
+            # A reduced basis only adds to the error, so it starts from the build that the general form needed.
+            with self._entry(REDUCED_BASIS):
+                self._operator(REDUCED_BASIS, "reduced", slack)
+        with self._entry(CHECKED_REFERENCE):
+            self._first(CHECKED_REFERENCE, [CheckedReferenceSetting(self.eps)])
+        with self._entry(CHECKED_OPERATOR):
+            self._first(CHECKED_OPERATOR, [OperatorSetting(self.eps, "checked")])
+        return with_ratios(self.rows)
 
+    @contextmanager
+    def _entry(self, method: Method) -> Iterator[None]:
+        try:
+            yield
+        except SolveError as error:
+            self.warn(f"{self.case}, {self.eps:.0e}: {method.name} is left out: {error}")
 
-def compare(case: str, work: Workload, eps: float, threads: int, progress: Progress) -> list[Timing]:
-    """A row for each method that meets eps, with the first of its settings that does."""
+    def _say(self, method: Method, line: object) -> None:
+        self.progress(f"{self.case}, {self.eps:.0e}: {method.name}, {line}")
 
-    def first_within_eps(method: str, settings: Sequence[Setting]) -> Timing | None:
+    def _error(self, method: Method, setting: Setting) -> float:
+        """If it meets eps, its row is kept."""
+        self._say(method, setting)
+        job = partial(measure, self.case, self.work, self.eps, method, setting, self.threads)
+        if not isinstance(found := in_fresh_process(self.threads, job), Timing):
+            return found
+        self.rows[method] = found
+        return found.error
+
+    def _first(self, method: Method, settings: Sequence[Setting]) -> None:
         for setting in settings:
-            progress(f"{case}, {eps:.0e}: {method}, {setting}")
-            with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
-                try:
-                    if row := pool.submit(_measure, case, work, eps, method, setting, threads).result():
-                        return row
-                except SolveError as error:
-                    progress(str(error))
-                    break
-        progress(f"{case}, {eps:.0e}: {method} is left out, since none of its settings reaches eps")
-        return None
+            if (error := self._error(method, setting)) <= self.eps:
+                return
+        raise SolveError(f"its error is {error:.1e}")
 
-    progress(f"{case}, {eps:.0e}: seeking the fastest mesh")
-    meshes = [found] if (found := cheapest_reference(work, eps)) else []
-    base = first_within_eps("reference", meshes)
-    newton = first_within_eps(
-        "newton", [replace(m, newton=True, tolerance=share * eps) for m in meshes for share in _RESIDUALS]
+    def _operator(self, method: Method, form: Literal["unchecked", "reduced"], loosest: int) -> int:
+        """The slack of the cheapest build that meets eps."""
+        most = float(loosest)
+        for slack in _SLACKS[:-1]:
+            if slack <= most:
+                if (error := self._error(method, OperatorSetting(slack * self.eps, form))) <= self.eps:
+                    return slack
+                most = slack * _HOPE * self.eps / error
+        self._first(method, [OperatorSetting(_SLACKS[-1] * self.eps, form)])
+        return _SLACKS[-1]
+
+    def _finite_elements(self, method: Method, kind: type[S]) -> S:
+        """The setting that an earlier run chose if it still meets eps, or else the fastest of a new search."""
+        kept = self.cache.read(method.name, self.eps)
+        if kept and self._error(method, setting := kind.from_arrays(kept)) <= self.eps:
+            return setting
+        if kept != {}:  # which records that the search found none
+            self._say(method, "seeking the fastest mesh")
+            found, log = in_fresh_process(self.threads, partial(fastest, kind, self.work, self.eps))
+            for line in log:
+                self._say(method, f"tried {line}")
+            self.cache.write(method.name, self.eps, found)
+            if found:
+                self._first(method, [setting := kind.from_arrays(found)])
+                return setting
+        raise SolveError("no mesh within the search's limit on unknowns meets eps")
+
+
+def with_ratios(rows: Mapping[Method, Timing]) -> list[Timing]:
+    """A checked method is set against the checked reference, and any other against the fastest finite elements."""
+    unchecked = [rows[method] for method in (REFERENCE, NGSOLVE) if method in rows]
+    best, reference = (
+        min(unchecked, key=lambda row: row.seconds_per_member, default=None),
+        rows.get(REFERENCE),
     )
-    general = first_within_eps("operator-general", builds := operators(eps))
-    # The specialised form only adds to the error, so it starts from the build that the general one needed.
-    enough = dropwhile(lambda build: not general or str(build) != general.setting, builds)
-    specialised = first_within_eps("operator", [replace(build, specialised=True) for build in enough])
-    rows = [row for row in (newton, specialised, general) if row]
-    return rows if base is None else [replace(base, speedup=1.0), *(_against(row, base) for row in rows)]
+    ratios = []
+    for method, row in rows.items():
+        if reference:
+            row = replace(row, over_reference=reference.seconds_per_member / row.seconds_per_member)
+        base = rows.get(CHECKED_REFERENCE) if method.checked else best
+        ratios.append(_against(row, base) if base else row)
+    return ratios
 
 
 def _against(row: Timing, base: Timing) -> Timing:
     saved, extra = base.seconds_per_member - row.seconds_per_member, row.setup_seconds - base.setup_seconds
     break_even = max(math.ceil(extra / saved), 1) if saved > 0 else None
-    return replace(row, speedup=base.seconds_per_member / row.seconds_per_member, break_even=break_even)
+    speedup = base.seconds_per_member / row.seconds_per_member
+    return replace(row, against=base.method, speedup=speedup, break_even=break_even)
+
+
+def _workload(
+    case: str, cache: Cache, targets: Sequence[float], progress: Progress, warn: Progress
+) -> Iterator[tuple[float, Workload]]:
+    """Each eps that has a finer reference, from the largest down. One truth serves them all."""
+    for least in sorted(targets):
+        progress(f"{case}: a finer reference, to {least / FINER:.0e}")
+        try:
+            work = Workload.of(cache.problem, least, cache)
+        except AccuracyError as error:
+            warn(f"{case}, {least:.0e} is left out, since it needs a finer reference: {error}")
+            continue
+        yield from ((eps, work) for eps in sorted(targets, reverse=True) if eps >= least)
+        return
 
 
 def bench(
-    family: Problem, cases: Sequence[str], targets: Sequence[float], threads: int, progress: Progress
+    cases: Mapping[str, tuple[Problem, Sequence[float]]],
+    threads: int,
+    progress: Progress,
+    warn: Progress,
+    *,
+    newton: bool = False,
+    cache: Path | None = None,
 ) -> Iterator[list[Timing]]:
-    """The rows so far, after each eps. A case changes the benchmark `family`'s domain and its range of k."""
-    assert family.family is not None
+    """The rows so far, after each eps. Each case is a family with its values of eps."""
     rows: list[Timing] = []
-    for case in cases:
-        domain, k, least = CASES[case]
-        reachable = sorted({eps for eps in targets if eps >= least}, reverse=True)
-        if min(targets) < least:
-            progress(f"{case}: eps below {least:.0e} is left out, since no finer reference is to be had")
-        if not reachable:
-            continue
-        ranges = {"parameters": family.family.parameters | {"k": k}}
-        problem = family.replace(domain=domain, family=family.family.model_copy(update=ranges))
-        progress(f"{case}: a finer reference, to {reachable[-1] / _FINER:.0e}")
-        points = domain.interior(POINTS)
-        truth = solve(problem, reachable[-1] / _FINER, _CHECKED).evaluate(points)
-        work = Workload(problem, points, problem.parameters(_CHECKED), truth)
-        for eps in reachable:
-            rows = rows + compare(case, work, eps, threads, progress)
+    for case, (problem, targets) in cases.items():
+        if problem.family is None:
+            raise InputError(f"{case}: has no [family], and the benchmark times a family's members; add one")
+        kept = Cache(cache, problem.replace(family=problem.family.model_copy(update={"size": BATCH})))
+        for eps, work in _workload(case, kept, targets, progress, warn):
+            rows = rows + Race(case, work, eps, threads, kept, progress, warn).run(newton)
             yield rows
     if not rows:
         raise InputError("every eps is below what these cases can be checked to; ask for a larger one")

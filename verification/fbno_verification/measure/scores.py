@@ -91,13 +91,23 @@ class Timing:
     method: str
     setting: str
     error: float
-    """The largest relative L2 error among the checked members."""
+    """The largest relative L2 error among the members that are compared with the truth."""
     seconds_per_member: float
-    """In a batch of 1,024. Newton's method has no batches, and is timed on one member."""
+    """In a batch of `timed_members`."""
     seconds_alone: float
     setup_seconds: float
     peak_megabytes: float
+    timed_members: int
+    """1,024, or a whole number of blocks for a slow method that solves a block at a time."""
+    refused: int
+    """Of those, how many got no answer, as when the method's check asks for a finer setting."""
+    contraction: float
+    """The case's median factor, by the reference."""
+    against: str | None = None
+    """The checked reference for a checked method, and for any other the fastest unchecked finite elements."""
     speedup: float | None = None
-    """The batched reference's time for a member over this method's."""
+    """That method's time for a member over this one's."""
     break_even: int | None = None
-    """The size of family from which this method's total time is below the batched reference's."""
+    """The size of family from which this method's total time is below that one's."""
+    over_reference: float | None = None
+    """The unchecked reference's time for a member over this method's."""

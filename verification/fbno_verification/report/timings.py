@@ -1,4 +1,4 @@
-"""The timings as a table and plots."""
+"""The timings as tables and plots."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -7,29 +7,76 @@ from ..measure import Cell, Plot, Series, Table, Timing
 from .figures import draw_plot
 from .files import Section, write_json, write_page
 
+_TITLE = "Time for one member, from its parameters to u at 1,000 points"
+_READING = (
+    "In the first table, unchecked is the operator without its check against the fastest finite elements without an "
+    "estimate. Checked is the default build with its check against the checked reference, and the set-up, memory and "
+    "break-even are that build's. The last two columns set each checked solve against the unchecked reference: the "
+    "operator's speed-up, and the multiple of that time which the reference takes."
+)
+_Race = dict[str, Timing]
+"""One case at one eps, by method."""
 
-def timings_table(rows: Sequence[Timing]) -> Table:
+
+def timings_table(rows: Sequence[Timing], headline: bool = False) -> Table:
+    """A line for each method or, as the headline, the general operator's ratios for each case."""
+    if headline:
+        return _headline(rows)
     columns: dict[str, Callable[[Timing], Cell]] = {
         "case": lambda row: row.case,
         "eps": lambda row: f"{row.eps:.0e}",
         "method": lambda row: row.method,
         "setting": lambda row: row.setting,
         "error": lambda row: row.error,
-        "ms, in 1,024": lambda row: _digits(1e3 * row.seconds_per_member),
+        "ms": lambda row: _digits(1e3 * row.seconds_per_member),
+        "in a batch of": lambda row: row.timed_members,
+        "refused": lambda row: row.refused or None,
         "ms, alone": lambda row: _digits(1e3 * row.seconds_alone),
-        "speed-up": lambda row: _ratio(row.speedup) if row.speedup else None,
         "set-up, s": lambda row: f"{row.setup_seconds:.1f}",
         "peak MB": lambda row: round(row.peak_megabytes),
+        "speed-up": lambda row: _ratio(row.speedup) if row.against != row.method else None,
+        "against": lambda row: row.against if row.against != row.method else None,
         "breaks even at": lambda row: row.break_even,
     }
-    return Table.of("Time for one member, from its parameters to u at 1,000 points", rows, columns)
+    return Table.of("Every method", rows, columns)
+
+
+def _headline(rows: Sequence[Timing]) -> Table:
+    races: dict[tuple[str, float], _Race] = {}
+    for row in rows:
+        races.setdefault((row.case, row.eps), {})[row.method] = row
+
+    def of(method: str, read: Callable[[Timing], Cell]) -> Callable[[_Race], Cell]:
+        return lambda race: read(race[method]) if method in race else None
+
+    def shared(read: Callable[[Timing], Cell]) -> Callable[[_Race], Cell]:
+        return lambda race: read(next(iter(race.values())))
+
+    columns = {
+        "case": shared(lambda row: row.case),
+        "eps": shared(lambda row: f"{row.eps:.0e}"),
+        "contraction": shared(lambda row: f"{row.contraction:.2g}"),
+        "unchecked": of("operator", lambda row: _ratio(row.speedup)),
+        "against": of("operator", lambda row: row.against),
+        "checked": of("operator-checked", lambda row: _ratio(row.speedup)),
+        "set-up, s": of("operator-checked", lambda row: f"{row.setup_seconds:.1f}"),
+        "peak MB": of("operator-checked", lambda row: round(row.peak_megabytes)),
+        "breaks even at": of("operator-checked", lambda row: row.break_even),
+        "checked against unchecked": of("operator-checked", lambda row: _ratio(row.over_reference)),
+        "cost of the reference's check": of(
+            "reference-checked", lambda row: _ratio(row.over_reference and 1 / row.over_reference)
+        ),
+    }
+    return Table.of("The general operator's speed-up", races.values(), columns)
 
 
 def _digits(value: float) -> str:
     return f"{value:.3g}" if value < 100 else f"{value:,.0f}"
 
 
-def _ratio(value: float) -> str:
+def _ratio(value: float | None) -> str | None:
+    if value is None:
+        return None
     return _digits(value) if value >= 0.1 else f"1/{1 / value:.0f}"
 
 
@@ -43,7 +90,7 @@ def _plot(case: str, rows: Sequence[Timing]) -> Plot:
 
 def write_timings(rows: Sequence[Timing], threads: int, out: Path) -> None:
     """Write bench.json, bench.md and its figures into a folder."""
-    table, cases = timings_table(rows), dict.fromkeys(row.case for row in rows)
-    images = [draw_plot(_plot(case, rows)) for case in cases]
+    tables = [timings_table(rows, headline=True), timings_table(rows)]
+    images = [draw_plot(_plot(case, rows)) for case in dict.fromkeys(row.case for row in rows)]
     write_json(out / "bench.json", {"threads": threads, "rows": rows})
-    write_page(out / "bench.md", "Work against precision", [Section(table.title, [], [table], images)])
+    write_page(out / "bench.md", "Work against precision", [Section(_TITLE, [_READING], tables, images)])
