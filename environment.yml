@@ -3,7 +3,8 @@ name: fbno
 channels:
   - conda-forge
 dependencies:
-  - python=3.12
+  # As in .python-version. mpi4py and h5py have no build for 3.15 yet.
+  - python=3.14
   - pip
   - hatchling
   - editables
@@ -12,27 +13,27 @@ dependencies:
   - petsc4py
   - mpi4py
   - mpich
-  - python-gmsh>=4.13
+  - python-gmsh>=4.15
   # The operator. OpenBLAS, because MKL runs its slow kernels on AMD processors.
-  - pytorch-cpu>=2.5.1
+  - pytorch-cpu>=2.10
   - libblas=*=*openblas
-  - safetensors>=0.4
-  # Both, the reports and the command
-  - numpy>=2
-  - scipy>=1.15
-  - h5py>=3.11
-  - matplotlib-base>=3.8.4
-  - pydantic>=2.7
-  - typer>=0.17.5
-  - jinja2>=3.1
-  - threadpoolctl>=3
-  - tomli-w>=1
-  # Tests and checks
-  - pytest>=8
-  - pytest-xdist
-  - hypothesis
-  - sympy
-  - ruff
-  - mypy
+  # What must share their BLAS, NumPy or HDF5
+  - numpy>=2.5
+  - scipy>=1.18
+  - h5py>=3.16
+  - matplotlib-base>=3.11
   - pip:
+      - jinja2>=3.1.6
+      - pydantic>=2.14
+      - safetensors>=0.8
+      - threadpoolctl>=3.8
+      - tomli-w>=1.2
+      - typer>=0.37
+      # Tests and checks
+      - hypothesis
       - import-linter>=2.18
+      - mypy>=2.5
+      - pytest>=9.2
+      - pytest-xdist
+      - ruff>=0.17
+      - sympy

@@ -17,7 +17,7 @@ def example_path(name: str) -> Path:
     return EXAMPLES[name]
 
 
-def example(name: str) -> "Problem":
+def example(name: str) -> Problem:
     """One of the problems that `fbno examples` lists."""
     from fbno_problem import load
 

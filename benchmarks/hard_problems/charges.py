@@ -27,13 +27,13 @@ class Charge:
     radius: float = 0.0
 
     @staticmethod
-    def gaussian(width: float, radius: float = 0.0) -> "Charge":
+    def gaussian(width: float, radius: float = 0.0) -> Charge:
         reach = radius + GAUSSIAN_REACH * width
         ring = f"exp(-((sqrt(S) - {radius / reach})/{width / reach})**2)"
         return Charge(ring if radius else f"exp(-{GAUSSIAN_REACH**2}*S)", reach, width, radius)
 
     @staticmethod
-    def compact(width: float, power: int) -> "Charge":
+    def compact(width: float, power: int) -> Charge:
         return Charge(f"max(1 - S, 0)**{power}", width, width)
 
     def placed(self, centre: Array, total: float, centre_text: list[str] | None = None) -> Model:

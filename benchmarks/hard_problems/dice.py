@@ -1,12 +1,9 @@
 """Random draws for one problem."""
 
-from typing import TypeVar
-
 import numpy as np
 
 from fbno_problem import Array
 
-T = TypeVar("T")
 Range = tuple[float, float]
 EPS = {2: (1e-3, 1e-4, 1e-5, 1e-6), 3: (1e-2, 1e-3, 1e-4)}
 DEGREE = 7  # of the finite elements whose cost the ranges are set for
@@ -40,7 +37,7 @@ class Dice:
         """Of either sign, and log-uniform in size."""
         return self.choice(-1, 1) * self.log_uniform((low, high))
 
-    def choice(self, *options: T) -> T:
+    def choice[T](self, *options: T) -> T:
         return options[self._random.integers(len(options))]
 
     def chance(self, probability: float) -> bool:

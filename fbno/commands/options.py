@@ -52,7 +52,7 @@ def first_rank() -> bool:
     return launched_rank() == 0
 
 
-def ranks() -> "Ranks":
+def ranks() -> Ranks:
     """Those of this command's job. Without a launcher, MPI is not started."""
     from fbno_problem.ranks import Alone, launched_size
     from fbno_verification.mpi import world
@@ -60,7 +60,7 @@ def ranks() -> "Ranks":
     return Alone() if launched_size() == 1 else world()
 
 
-def read_problem(file: Path) -> "fbno.Problem":
+def read_problem(file: Path) -> fbno.Problem:
     """The file's problem, once every rank has read the same one."""
     from fbno_problem.ranks import on_every_rank
 

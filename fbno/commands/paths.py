@@ -112,7 +112,7 @@ def paths(
     report(result, as_json)
 
 
-def _read_start(text: str | None, domain: "Domain") -> "Array":
+def _read_start(text: str | None, domain: Domain) -> Array:
     if text is None:
         return domain.middle
     example = ",".join(f"{x:.12g}" for x in domain.middle)

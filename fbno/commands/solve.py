@@ -89,8 +89,8 @@ def solve(
 
 
 def _with_saved(
-    path: Path, problem: "fbno.Problem", member: int, eps: float, build: Build | None
-) -> "AnySolutions":
+    path: Path, problem: fbno.Problem, member: int, eps: float, build: Build | None
+) -> AnySolutions:
     operator = fbno.load_operator(path)
     if build not in (None, operator.build):
         raise fbno.InputError(

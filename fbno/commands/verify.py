@@ -94,7 +94,7 @@ def verify(
 
 
 def _score(
-    problem: "fbno.Problem",
+    problem: fbno.Problem,
     spec: str,
     out: Path,
     eps: float,

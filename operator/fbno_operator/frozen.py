@@ -1,20 +1,18 @@
 """The base of modules that are built once and then only read."""
 
-import inspect
+import annotationlib
 import json
 from collections.abc import Callable, Mapping
 from functools import wraps
 from operator import attrgetter
-from typing import Any, ClassVar, Self, TypeVar, cast, dataclass_transform
+from typing import Any, ClassVar, Self, cast, dataclass_transform
 
 import torch
 from torch import Tensor, nn
 
 from fbno_problem import Array, Problem
 
-Method = TypeVar("Method", bound=Callable[..., Any])
-
-TAGGED: dict[str, type["Frozen"]] = {}
+TAGGED: dict[str, type[Frozen]] = {}
 """The class that each tag in a file stands for."""
 
 
@@ -32,7 +30,9 @@ class Frozen(nn.Module):
     def __init_subclass__(cls, tag: str | None = None, keys: Mapping[str, str] | None = None) -> None:
         super().__init_subclass__()
         cls.tag, cls.field_keys = tag, dict(cls.field_keys)
-        cls.field_keys |= {name: name for name in inspect.get_annotations(cls)}
+        cls.field_keys |= {
+            name: name for name in annotationlib.get_annotations(cls, format=annotationlib.Format.FORWARDREF)
+        }
         for name, key in (keys or {}).items():
             cls.field_keys[name] = key
             setattr(cls, name, property(attrgetter(key)))
@@ -89,7 +89,7 @@ class Frozen(nn.Module):
         super()._load_from_state_dict(*args, **kwargs)
 
 
-def kept(count: int = 1) -> Callable[[Method], Method]:
+def kept[Method: Callable[..., Any]](count: int = 1) -> Callable[[Method], Method]:
     """Keep the last `count` results of a `Frozen`'s method, until its fields move or are loaded again."""
 
     def decorate(method: Method) -> Method:

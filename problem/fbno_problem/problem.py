@@ -46,7 +46,7 @@ class Problem(Validated):
     @cached_property
     def gamma(self) -> Array:
         matrix = np.array(self.equation.gamma)
-        return (matrix + matrix.T) / 2 if matrix.ndim else matrix * np.eye(self.dimension)
+        return np.asarray((matrix + matrix.T) / 2 if matrix.ndim else matrix * np.eye(self.dimension))
 
     @cached_property
     def alpha(self) -> Expression:
@@ -169,12 +169,12 @@ class Problem(Validated):
         moved = np.array([fields.rescale(row) for row in values]) if fields else values.clip(*self._limits)
         return moved if values is rows else Rows.of(moved, self.parameter_names)
 
-    def with_members(self, rows: object) -> "Problem":
+    def with_members(self, rows: object) -> Problem:
         """The same problem, whose members have these parameter values and are not drawn. See `rows`."""
         values = self.rows(rows).tolist()
         return _Listed(domain=self.domain, equation=self.equation, family=self.family, listed=values)
 
-    def require_same_equation(self, other: "Problem") -> None:
+    def require_same_equation(self, other: Problem) -> None:
         """Raise InputError unless an operator that was made for this problem serves the other too."""
         for name, same in (
             ("domain", self.domain.same_set(other.domain)),
@@ -185,7 +185,7 @@ class Problem(Validated):
             if not same:
                 raise InputError(f"the operator was built for another {name}; build one for this problem")
 
-    def replace(self, **changes: object) -> "Problem":
+    def replace(self, **changes: object) -> Problem:
         """The same problem with other tables, or with other keys of [equation]."""
         tables = {key: changes.pop(key, getattr(self, key)) for key in Problem.model_fields}
         tables["equation"] = Equation.model_validate(tables["equation"]).model_dump() | changes
@@ -206,11 +206,11 @@ class Problem(Validated):
         return tables
 
     @staticmethod
-    def from_text(text: str) -> "Problem":
+    def from_text(text: str) -> Problem:
         return Problem.from_tables(json.loads(text))
 
     @staticmethod
-    def from_tables(tables: Mapping[str, Any]) -> "Problem":
+    def from_tables(tables: Mapping[str, Any]) -> Problem:
         """A problem from the stored tables of `text`, which no longer show the parameters' declared order."""
         tables = dict(tables)
         if "rows" in tables:

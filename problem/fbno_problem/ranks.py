@@ -5,11 +5,10 @@ It imports no MPI library, so a job that runs alone needs none.
 
 import os
 from collections.abc import Callable
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from .errors import AccuracyError, InputError, SolveError
 
-T = TypeVar("T")
 # The variables that hold a process's rank and its job's size: of MPICH and Intel MPI, Open MPI, and srun with PMIx.
 _LAUNCHERS = {
     "PMI_RANK": "PMI_SIZE",
@@ -57,12 +56,12 @@ def _number(variable: str, default: int) -> int:
     return int(text) if text.isdigit() else default
 
 
-def gathered(ranks: Ranks, work: Callable[[], T]) -> list[T]:
+def gathered[T](ranks: Ranks, work: Callable[[], T]) -> list[T]:
     """Every rank's result of `work`, which must not communicate."""
     return ranks.allgather(on_every_rank(ranks, work))
 
 
-def on_every_rank(ranks: Ranks, work: Callable[[], T]) -> T:
+def on_every_rank[T](ranks: Ranks, work: Callable[[], T]) -> T:
     """This rank's result of `work`, which must not communicate."""
     failure = None
     try:
@@ -75,7 +74,7 @@ def on_every_rank(ranks: Ranks, work: Callable[[], T]) -> T:
     return result
 
 
-def on_first_rank(ranks: Ranks, work: Callable[[], T]) -> T:
+def on_first_rank[T](ranks: Ranks, work: Callable[[], T]) -> T:
     """The result of `work` on rank 0, which must not communicate, sent to all."""
     return gathered(ranks, lambda: [work()] if ranks.Get_rank() == 0 else [])[0][0]
 

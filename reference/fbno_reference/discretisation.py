@@ -81,7 +81,7 @@ class Result:
     def picard_steps(self) -> Integers:
         return np.asarray((~np.isnan(self.history)).sum(axis=1))
 
-    def __getitem__(self, members: slice | Flags) -> "Result":
+    def __getitem__(self, members: slice | Flags) -> Result:
         return Result(*(getattr(self, field.name)[members] for field in fields(self)))
 
 

@@ -51,7 +51,7 @@ class Solutions:
     linear_solver: str = "direct"
 
     @staticmethod
-    def join(pieces: "Sequence[Solutions]", rows: Sequence[Integers]) -> "Solutions":
+    def join(pieces: Sequence[Solutions], rows: Sequence[Integers]) -> Solutions:
         """One Solutions, in which each piece's members have the given rows."""
         order = np.argsort(np.concatenate(rows))
         names = [name for name, value in vars(pieces[0]).items() if isinstance(value, np.ndarray)]

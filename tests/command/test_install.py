@@ -22,11 +22,12 @@ DISC = CASES / "gelfand-disc.toml"
 def test_the_environment_has_the_projects_bounds_and_one_channel():
     channels, packages = (ROOT / "environment.yml").read_text().split("dependencies:")
     assert re.findall(r"^  - (.*)", channels, re.MULTILINE) == ["conda-forge"]
-    listed = re.findall(r"^  - (.*)", packages, re.MULTILINE)
+    listed = re.findall(r"^ +- (.*)", packages, re.MULTILINE)
     assert [line for line in listed if " " in line] == []  # ./run takes each line for one package
     for requirement in tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]:
         name, bound = requirement.split(">=")
         assert f"{CONDA_NAMES.get(name, name)}>={bound}" in listed
+    assert f"python={(ROOT / '.python-version').read_text().strip()}" in listed
 
 
 @pytest.fixture

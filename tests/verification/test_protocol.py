@@ -74,6 +74,13 @@ def test_a_bad_answer_is_refused_with_its_cause(operator, kind, words):
         applied(operator)
 
 
+def test_an_operators_annotations_are_not_evaluated():
+    def operator(f0, g, x: NotImported, order=0):  # noqa: F821
+        return np.ones((3, *x.shape))
+
+    assert applied(operator, order=1).shape == (3, 5, 2)
+
+
 def test_derivatives_need_the_keyword_order():
     with pytest.raises(InputError, match="keyword order"):
         applied(lambda f0, g, x: f0(x), order=1)

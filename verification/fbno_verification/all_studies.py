@@ -7,7 +7,6 @@ from contextlib import suppress
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import TypeVar
 
 from pydantic import TypeAdapter
 from pydantic_core import to_json
@@ -19,12 +18,10 @@ from .report import COMPARISON, INDEX, require_ours, write_comparison, write_ind
 from .training import compare
 from .verify import REPORT_FILES, verify
 
-T = TypeVar("T")
-
 _DIGITS = 16  # of the hash that names a study's folder of finished parts
 
 
-def _remember(folder: Path, kind: type[T], name: str, compute: Callable[[], T]) -> T:
+def _remember[T](folder: Path, kind: type[T], name: str, compute: Callable[[], T]) -> T:
     """From the folder, if a stopped run left it there. Infinities are kept, since only this reads the file."""
     if not (file := folder / f"{name}.json").exists():
         write_whole(file, to_json(compute(), inf_nan_mode="constants"))

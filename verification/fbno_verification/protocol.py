@@ -11,6 +11,7 @@ import inspect
 import pkgutil
 import sys
 import traceback
+from annotationlib import Format
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -98,7 +99,7 @@ def make_operator(spec: str, problem: Problem) -> Operator:
 def gives_derivatives(operator: Operator) -> bool:
     try:
         function = operator.forward if isinstance(operator, nn.Module) else operator
-        return "order" in inspect.signature(function).parameters
+        return "order" in inspect.signature(function, annotation_format=Format.FORWARDREF).parameters
     except ValueError:  # compiled code has no signature
         return False
 

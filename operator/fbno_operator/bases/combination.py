@@ -42,13 +42,13 @@ class Combination:
 
     terms: Mapping[Basis, Tensor]
 
-    def __add__(self, other: "Combination") -> "Combination":
+    def __add__(self, other: Combination) -> Combination:
         terms = dict(self.terms)
         for basis, coefficients in other.terms.items():
             terms[basis] = terms[basis] + coefficients if basis in terms else coefficients
         return Combination(terms)
 
-    def __getitem__(self, rows: slice) -> "Combination":
+    def __getitem__(self, rows: slice) -> Combination:
         return Combination({basis: coefficients[rows] for basis, coefficients in self.terms.items()})
 
     def at(self, points: Tensor, derivative: Derivative = ()) -> Tensor:

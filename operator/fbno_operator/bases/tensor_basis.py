@@ -37,7 +37,7 @@ class TensorBasis(Basis, tag="tensor-basis"):
     def _positions(self) -> Tensor:
         return torch.arange(self.size, device=self.series.device) if self.index is None else self.index
 
-    def subset(self, which: Tensor | slice) -> "TensorBasis":
+    def subset(self, which: Tensor | slice) -> TensorBasis:
         return self.replace(index=self._positions[which])
 
     def table(self, axis: int, t: Tensor, order: int = 0) -> Tensor:

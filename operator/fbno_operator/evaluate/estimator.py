@@ -8,7 +8,7 @@ narrow features that the expressions show, and whatever else of the data probes 
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
 from scipy.spatial import KDTree
@@ -32,9 +32,6 @@ _PROBES_AT_ONCE = 2048  # so that their arrays stay in cache
 _SINGLE = 3 * torch.finfo(torch.float32).eps
 
 
-Map = TypeVar("Map")
-
-
 @dataclass(frozen=True)
 class Estimate:
     """Relative L2 errors, one for each member."""
@@ -49,7 +46,7 @@ class Estimate:
     sources: tuple[Tensor, Tensor]
     """The error inside is the finer G of the first, less the operator's own G of the second."""
 
-    def over(self, shares: Tensor) -> "Estimate":
+    def over(self, shares: Tensor) -> Estimate:
         """Relative to these shares of the members' norms."""
         misfits = self.misfits / shares[:, None] ** 2
         return replace(
@@ -78,7 +75,7 @@ class ErrorEstimator(Frozen, tag="error-estimator"):
         return [single.at(block, many=many) for block in self.probes.float().split(_PROBES_AT_ONCE)]
 
 
-class CheckMaps(NamedTuple, Generic[Map]):
+class CheckMaps[Map](NamedTuple):
     """The linear maps that an estimate applies once to each member, the most rewarding as matrices first."""
 
     fine_green: Map
@@ -238,7 +235,7 @@ class ErrorCheck:
 
 def _parts(point_sets: list[Tensor]) -> list[slice]:
     ends = torch.tensor([0, *map(len, point_sets)]).cumsum(0).tolist()
-    return list(map(slice, ends, ends[1:]))
+    return list(map(slice, ends[:-1], ends[1:], strict=True))
 
 
 def _largest(values: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,9 +15,7 @@ from ..frozen import array, tensor
 from ..network import Pointwise, exact_alpha, horner, sample_expression, translate_in_blocks
 from .features import confirmed_features, features_in_u, narrow_wells
 
-Function: TypeAlias = (
-    "float | str | Expression | Tensor | Array | Callable[[Tensor], Any] | Sequence[Function]"
-)
+type Function = float | str | Expression | Tensor | Array | Callable[[Tensor], Any] | Sequence[Function]
 """A number, an expression, values at the operator's own points, a callable on points, or a list of these."""
 Parameters = Mapping[str, Tensor | Array | Sequence[float] | float]
 """For each symbol in an expression, its value for each member."""
@@ -30,7 +28,7 @@ def _real(name: str, given: Any, like: Tensor) -> Tensor:
     try:
         if not _has_complex(given):
             return torch.as_tensor(given, dtype=like.dtype, device=like.device)
-    except (TypeError, ValueError, RuntimeError):
+    except TypeError, ValueError, RuntimeError:
         raise InputError(f"{name} gives a {type(given).__name__}, where numbers are needed") from None
     raise InputError(f"{name} is complex, but the equation is real; give real numbers")
 
@@ -88,11 +86,11 @@ class Inputs:
         self._features: dict[bool, Features] = {}
 
     @classmethod
-    def of_members(cls, problem: Problem, members: Sequence[int]) -> "Inputs":
+    def of_members(cls, problem: Problem, members: Sequence[int]) -> Inputs:
         return cls.of_rows(problem, problem.parameters(members))
 
     @classmethod
-    def of_rows(cls, problem: Problem, rows: Tensor | Array) -> "Inputs":
+    def of_rows(cls, problem: Problem, rows: Tensor | Array) -> Inputs:
         """The problem's data for rows of parameter values."""
         named = dict(zip(problem.parameter_names, np.asarray(rows).T, strict=True))
         named[""] = np.zeros(len(rows))  # keeps their number, should there be no names
@@ -203,7 +201,7 @@ class Inputs:
         found = confirmed_features(expression, domain, values, on_boundary)
         return _shared(found, max(map(len, values.values()), default=1), count)
 
-    def at(self, points: Tensor, boundary: Tensor, offered: tuple[int, int] = (0, 0)) -> "SampledInputs":
+    def at(self, points: Tensor, boundary: Tensor, offered: tuple[int, int] = (0, 0)) -> SampledInputs:
         """At points in the user's coordinates, which are the first of the `offered` ones that tensors follow."""
         samples = [
             self.sample("f0", self.f0, points, offered[0]),

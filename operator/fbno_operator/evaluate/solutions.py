@@ -1,7 +1,5 @@
 """A batch of the operator's outputs, as functions on the closed domain."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -113,7 +111,7 @@ class OperatorSolutions:
     @property
     def declined(self) -> NDArray[np.bool_]:
         """Whether each member fails for its branch or for a narrow feature, and so may well have a solution."""
-        return (
+        return np.asarray(
             np.array([cause not in ("", UNDEFINED) for cause in self._checked.causes], dtype=bool) & ~self.ok
         )
 

@@ -84,4 +84,6 @@ def hitting_shares(a: Array, b: Array, random: np.random.Generator) -> Array:
     """
     ratio, half_square = b / a, (random.standard_normal(a.shape) / a) ** 2 / 2
     root = ratio + half_square + np.sqrt(half_square * (half_square + 2 * ratio))
-    return 1 / (1 + np.where(random.random(a.shape) * (root + ratio) < root, root, ratio**2 / root))
+    return np.asarray(
+        1 / (1 + np.where(random.random(a.shape) * (root + ratio) < root, root, ratio**2 / root))
+    )

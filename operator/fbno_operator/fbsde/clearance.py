@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import ndimage
 
 from fbno_problem import Array, Domain
@@ -42,7 +43,7 @@ def _by_voxels(domain: Domain) -> Clearance:
     corner = domain.bounds[0] - 4 * spacing
     shape = (np.ptp(domain.bounds, axis=0) / spacing).astype(int) + 9
 
-    def voxels(points: Array) -> tuple[Array, ...]:
+    def voxels(points: Array) -> tuple[NDArray[np.int64], ...]:
         return tuple(np.clip((points - corner) / spacing, 0, shape - 1).astype(int).T)
 
     faces = domain.boundary(_SUPPORT_SAMPLES).weights.sum() / spacing ** (domain.dimension - 1)

@@ -69,7 +69,7 @@ class Paths(Exits):
     def rows(self, path: int) -> slice:
         return slice(int(self.first[path]), int(self.last[path]) + 1)
 
-    def head(self, count: int) -> "Paths":
+    def head(self, count: int) -> Paths:
         """The first `count` paths, or all if there are fewer."""
         rows = self.lengths[:count].sum()
         exits = self.exit_times[:count], self.exit_points[:count], self.finished[:count]

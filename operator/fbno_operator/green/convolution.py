@@ -49,7 +49,7 @@ class Convolution(Frozen, tag="convolution"):
             [matrix[:m, :p] for matrix, (_, p, m) in zip(self.synthesis, sizes, strict=True)],
         )
 
-    def whole(self, grid: Grid) -> "Convolution":
+    def whole(self, grid: Grid) -> Convolution:
         """With every wave that the grid resolves. A saved operator may have dropped some."""
         if all(m >= n for m, n in zip(self.basis.shape, grid.shape, strict=True)):
             return self

@@ -20,10 +20,10 @@ class FourierPotential(VolumePotential, tag="fourier-potential"):
     def matrix(self, points: Tensor, derivative: Derivative = ()) -> Tensor:
         return self.grid.padded(self.convolution.matrix(self.grid, points, derivative))
 
-    def convolution_only(self) -> "FourierPotential":
+    def convolution_only(self) -> FourierPotential:
         return FourierPotential(grid=self.grid, convolution=self.convolution)
 
-    def subtracting(self, geometry: Geometry, degree: int, ridge: float) -> "SubtractedPotential":
+    def subtracting(self, geometry: Geometry, degree: int, ridge: float) -> SubtractedPotential:
         subtraction = make_subtraction(geometry, self.grid, degree, ridge)
         return SubtractedPotential(grid=self.grid, convolution=self.convolution, subtraction=subtraction)
 

@@ -120,12 +120,12 @@ class Spacing:
     values: Array
 
     @classmethod
-    def even(cls, geometry: Geometry, count: int) -> "Spacing":
+    def even(cls, geometry: Geometry, count: int) -> Spacing:
         value = (geometry.area / count) ** (1 / (geometry.dimension - 1))
         return cls(np.zeros((1, geometry.dimension)), np.array([value]))
 
     @classmethod
-    def around_holes(cls, geometry: Geometry, count: int) -> "Spacing":
+    def around_holes(cls, geometry: Geometry, count: int) -> Spacing:
         """As `even`, but finer in holes and slots, however small: no misfit shows where no point is checked."""
         even, pool = cls.even(geometry, count), geometry.boundary(_POOL)
         values = np.minimum(_AROUND_HOLES * _room(pool, pool.points, 0, _FACING), even.values)
@@ -136,7 +136,7 @@ class Spacing:
         return cls.graded(pool.points[kept], values[kept])
 
     @classmethod
-    def graded(cls, anchors: Array, values: Array) -> "Spacing":
+    def graded(cls, anchors: Array, values: Array) -> Spacing:
         bounds = tensor(values) + _GRADING * torch.cdist(tensor(anchors), tensor(anchors))
         return cls(anchors, bounds.amin(dim=1).numpy())
 
@@ -144,7 +144,7 @@ class Spacing:
         values: Array = self.values[KDTree(self.anchors).query(points)[1]]
         return values
 
-    def refined(self, harmonics: HarmonicFit, errors: Array, factor: float, power: float) -> "Spacing":
+    def refined(self, harmonics: HarmonicFit, errors: Array, factor: float, power: float) -> Spacing:
         """Finer by `factor` where the checks' squared errors are largest, and elsewhere less, by their `power`."""
         points = (harmonics.checks * harmonics.poles.widths).numpy()
         anchors = points[thin(points, self.at(points))]

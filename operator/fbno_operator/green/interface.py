@@ -34,7 +34,7 @@ class VolumePotential(Frozen):
         """The same for the first term alone."""
         return self.matrix(points)
 
-    def convolution_only(self) -> "VolumePotential":
+    def convolution_only(self) -> VolumePotential:
         """Phi * source, which is Definition 3's convolution, with no finite-rank part."""
         return self
 

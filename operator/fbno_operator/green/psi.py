@@ -24,7 +24,7 @@ class AdaptedGreen(Green, tag="adapted-green"):
         """Psi source: G source, less Phi * source."""
         return self._psi(source, self.volume.convolution_only()(source))
 
-    def truncated(self, rank: int) -> "TruncatedGreen":
+    def truncated(self, rank: int) -> TruncatedGreen:
         modes = self.harmonics.smoothest_first()[:rank]
         return TruncatedGreen(volume=self.volume, harmonics=self.harmonics, modes=modes)
 

@@ -29,27 +29,27 @@ class Form:
     weights: Mapping[tuple[Kind, int], float] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, kind: Kind, index: int) -> "Form":
+    def of(cls, kind: Kind, index: int) -> Form:
         return cls({(kind, index): 1.0})
 
-    def only(self, kind: Kind) -> "Form":
+    def only(self, kind: Kind) -> Form:
         return Form({key: weight for key, weight in self.weights.items() if key[0] == kind})
 
-    def potential(self) -> "Form":
+    def potential(self) -> Form:
         """G applied to a form that has only channels."""
         return Form({("green", index): weight for (_, index), weight in self.weights.items()})
 
-    def __add__(self, other: "Form") -> "Form":
+    def __add__(self, other: Form) -> Form:
         sums = {
             key: self.weights.get(key, 0) + other.weights.get(key, 0)
             for key in {**self.weights, **other.weights}
         }
         return Form({key: weight for key, weight in sums.items() if weight})
 
-    def __mul__(self, factor: float) -> "Form":
+    def __mul__(self, factor: float) -> Form:
         return Form({key: weight * factor for key, weight in self.weights.items() if factor})
 
-    def __sub__(self, other: "Form") -> "Form":
+    def __sub__(self, other: Form) -> Form:
         return self + other * -1
 
 

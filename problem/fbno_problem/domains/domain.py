@@ -131,7 +131,7 @@ class Domain(Validated):
         """A function that is at most 1 inside and vanishes on the boundary."""
         return self._cutoff(offsets_from(self.origin))
 
-    def same_set(self, other: "Domain") -> bool:
+    def same_set(self, other: Domain) -> bool:
         """Whether two descriptions are of one domain. A default may be spelt out, and a file may have moved."""
         ours, theirs = (domain.model_dump(exclude={"centre", "path"}) for domain in (self, other))
         return ours == theirs and np.array_equal(self.origin, other.origin)

@@ -132,7 +132,7 @@ class Torus(Tube):
 
     @property
     def _half_widths(self) -> Array:
-        return np.array([self.major_radius, self.major_radius, 0]) + self.minor_radius
+        return np.asarray(np.array([self.major_radius, self.major_radius, 0]) + self.minor_radius)
 
     def _core(self, offsets: Array) -> Array:
         return self.major_radius * unit(offsets * [1, 1, 0])

@@ -98,8 +98,8 @@ _BINARY: dict[str, Callable[[Interval, Interval], Interval]] = {
     "mul": _multiply,
     "div": lambda a, b: _multiply(a, _reciprocal(b)),
     "pow": _power,
-    "min": lambda a, b: Interval(*map(np.minimum, a, b)),
-    "max": lambda a, b: Interval(*map(np.maximum, a, b)),
+    "min": lambda a, b: Interval(*map(np.minimum, a, b, strict=True)),
+    "max": lambda a, b: Interval(*map(np.maximum, a, b, strict=True)),
 }
 
 

@@ -1,12 +1,10 @@
 """Expression trees: what the parser produces and each solver translates."""
 
-from __future__ import annotations
-
 import math
 import operator
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, reduce
-from typing import Any
+from typing import Any, ClassVar
 from weakref import WeakValueDictionary
 
 from ..errors import InputError
@@ -37,7 +35,7 @@ class Expression:
     every operation has at least one argument that holds a symbol.
     """
 
-    _interned: WeakValueDictionary[tuple[object, ...], Expression] = WeakValueDictionary()
+    _interned: ClassVar[WeakValueDictionary[tuple[object, ...], Expression]] = WeakValueDictionary()
 
     op: str
     args: tuple[Expression, ...]
@@ -197,7 +195,7 @@ def _constant(op: str, args: list[Expression]) -> Expression:
         value = _SCALAR[op](*(arg.value for arg in args))
     except OverflowError:
         value = math.inf
-    except (ValueError, ZeroDivisionError):
+    except ValueError, ZeroDivisionError:
         raise InputError(f"{Expression(op, tuple(args))} is not defined") from None
     if not math.isfinite(value):
         raise InputError(f"{Expression(op, tuple(args))} is too large for a floating-point number")

@@ -20,7 +20,7 @@ class Rows(np.ndarray[Any, np.dtype[np.float64]]):
     names: tuple[str, ...] | None = None
 
     @staticmethod
-    def of(values: Array, names: tuple[str, ...] | None) -> "Rows":
+    def of(values: Array, names: tuple[str, ...] | None) -> Rows:
         rows = np.asarray(values).view(Rows)
         rows.names = names
         return rows
@@ -56,13 +56,13 @@ class Rows(np.ndarray[Any, np.dtype[np.float64]]):
         super().sort(*args, **kwargs)
         self.names = None
 
-    def copy(self, order: Any = "C") -> "Rows":
+    def copy(self, order: Any = "C") -> Rows:
         return Rows.of(np.array(self, order=order), self.names)
 
-    def __copy__(self) -> "Rows":
+    def __copy__(self) -> Rows:
         return self.copy()
 
-    def __deepcopy__(self, memo: Any) -> "Rows":
+    def __deepcopy__(self, memo: Any) -> Rows:
         return self.copy()
 
     def __reduce__(self) -> Any:

@@ -100,7 +100,7 @@ class RandomFields:
         waves = np.exp(1j * ((points - self.middle) @ self.waves.T + self.phases))
         blocks = []
         for index in indices:
-            binomials = np.array([math.prod(map(math.comb, index, lower)) for lower in indices])
+            binomials = np.array([math.prod(map(math.comb, index, lower, strict=True)) for lower in indices])
             powers = np.maximum(np.subtract(index, indices), 0)
             factors = binomials[:, None] * ((1j * self.waves) ** powers[:, None]).prod(axis=2)
             blocks.append((envelope @ factors * waves).real)

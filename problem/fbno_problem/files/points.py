@@ -123,7 +123,7 @@ def _order(labels: Sequence[str], dimension: int) -> list[int] | None:
         return None
     marks = [_UNIT.sub("", label).strip().lower() for label in labels]
     for _ in range(2):  # take away the beginning that they share, and then the ending
-        shared = len(commonprefix(marks))
+        shared = len(commonprefix(marks))  # noqa: RUF071, these are no paths
         marks = [mark[shared:][::-1] for mark in marks]
     for axes in ("xyz", "abcde", "01234", "12345"):
         if sorted(marks) == list(axes[:dimension]):

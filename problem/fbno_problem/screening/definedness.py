@@ -106,7 +106,7 @@ class _RandomSearch:
         stray = np.flatnonzero(self.on_boundary | ~self.domain.inside(trials[:, :d]))
         if len(stray):
             trials[stray, :d] = self.domain.nearest(trials[stray, :d]).points
-        return trials.reshape(steps.shape)
+        return np.asarray(trials.reshape(steps.shape))
 
     def minimise(self, objective: Callable[[Array], Array]) -> Array:
         best = self.states[np.argsort(objective(self.states))[:_STARTS]]

@@ -78,11 +78,11 @@ class Features:
     def __len__(self) -> int:
         return len(self.members)
 
-    def __getitem__(self, which: Indices | Mask) -> "Features":
+    def __getitem__(self, which: Indices | Mask) -> Features:
         return Features(*(array[which] for array in vars(self).values()))
 
     @staticmethod
-    def join(parts: Sequence["Features"], dimension: int) -> "Features":
+    def join(parts: Sequence[Features], dimension: int) -> Features:
         none = Features(np.zeros(0, dtype=np.int64), np.zeros((0, dimension)), *np.zeros((3, 0)))
         return Features(*map(np.concatenate, zip(*(vars(p).values() for p in (none, *parts)), strict=True)))
 
@@ -164,7 +164,7 @@ def _in_subexpressions(
     expression: Expression, domain: Domain, ranges: Mapping[str, Interval], count: int, on_boundary: bool
 ) -> Iterator[tuple[Features, bool]]:
     """The features of each subexpression, and whether all members share them."""
-    axes = dict(zip(coordinates(domain.dimension), map(Interval, *domain.bounds), strict=True))
+    axes = dict(zip(coordinates(domain.dimension), map(Interval, *domain.bounds, strict=True), strict=True))
     everywhere = axes | {name: Interval(low.min(), high.max()) for name, (low, high) in ranges.items()}
     steep: set[Expression] = set()
     kinked: set[Expression] = set()

@@ -38,7 +38,7 @@ class Places:
     on_boundary: Flags
 
     @classmethod
-    def of(cls, problem: Problem, parameters: Floats, u: Floats | None = None) -> "Places":
+    def of(cls, problem: Problem, parameters: Floats, u: Floats | None = None) -> Places:
         """alpha's features are weighed over the values in each row of u, or as if u were near 1."""
         domain, d = problem.domain, problem.dimension
         frame, values = Frame(domain.bounds.mean(axis=0), domain.size), problem.named(parameters)

@@ -109,7 +109,7 @@ class CurvedMesh:
             flags[self.cells[outer][:, self.element.face_nodes(vertex)]] = True
         return flags
 
-    def lowered(self, degree: int) -> "CurvedMesh":
+    def lowered(self, degree: int) -> CurvedMesh:
         """The same cells, interpolated at a lower degree."""
         shape = element(self.element.dimension, degree)
         cells = number_nodes(self.corners, shape)

@@ -47,7 +47,7 @@ class SumFactorisation:
         line = np.hstack([along * (1 - sum(generic)), np.tile(generic, (side, 1))])
         degrees = np.abs(np.linalg.lstsq(self._legendre, modes(line).T)[0]).argmax(axis=0)
         order, bounds = np.argsort(degrees, kind="stable"), np.cumsum([0, *np.bincount(degrees)])
-        self._runs = [*map(slice, bounds[:-1], bounds[1:])]
+        self._runs = [*map(slice, bounds[:-1], bounds[1:], strict=True)]
         others = self.rule[0][::side, 1:]
         self._at_ends = modes(np.column_stack([1 - others.sum(axis=1), others]))[order]
         self._to_modes = np.linalg.inv(modes(shape.nodes)[order])
@@ -65,4 +65,4 @@ class SumFactorisation:
             row.reshape(-1, self._at_ends.shape[1]) @ self._at_ends[run].T
             for run, row in zip(self._runs, on_lines, strict=True)
         ]
-        return np.hstack(modal) @ self._to_modes.T
+        return np.asarray(np.hstack(modal) @ self._to_modes.T)

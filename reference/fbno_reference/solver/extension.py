@@ -22,7 +22,9 @@ def extended_alpha(problem: Problem) -> Expression:
     alpha: Expression = problem.alpha.fold(clamp)
     if problem.guess is not None or (problem.family and not problem.family.parameters):
         return alpha
-    box = dict(zip(coordinates(problem.dimension), map(Interval, *problem.domain.bounds), strict=True))
+    box = dict(
+        zip(coordinates(problem.dimension), map(Interval, *problem.domain.bounds, strict=True), strict=True)
+    )
     box |= {name: Interval(*ends) for name, ends in problem.parameter_ranges.items()}
     slope = derivative(alpha, "u")
     harmless = not poles(alpha) and enclose(slope, box | {"u": Interval(-np.inf, 0.0)}).high <= 0

@@ -38,7 +38,11 @@ class System:
         self._slope = derivative(extended_alpha(problem), "u")
         self._polynomial = polynomial_in(problem.alpha, "u") is not None
         self._box = dict(
-            zip(coordinates(problem.dimension), map(Interval, *problem.domain.bounds), strict=True)
+            zip(
+                coordinates(problem.dimension),
+                map(Interval, *problem.domain.bounds, strict=True),
+                strict=True,
+            )
         )
         space = make_space(mesh, comm)
         gamma = problem.gamma[np.ix_(mesh.frame.axes, mesh.frame.axes)] / diffusion_unit(problem)

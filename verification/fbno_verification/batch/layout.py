@@ -69,7 +69,7 @@ def check_layout(file: Any) -> None:
         raise DamageError(f"the attribute solver is {quote(file.attrs['solver'])}")
     try:
         json.loads(file.attrs["problem"])["domain"]["shape"]
-    except (ValueError, LookupError, TypeError):
+    except ValueError, LookupError, TypeError:
         raise DamageError(f"the attribute problem is {quote(file.attrs['problem'])}") from None
     count, dimension = _dataset(file, "points", "<f8", (int(file.attrs["points"]), None)).shape
     boundary = _dataset(file, "boundary_points", "<f8", (None, dimension)).shape

@@ -24,7 +24,7 @@ _PER_MEMBER = ("error_estimate", "picard_steps", "newton_steps", "contraction")
 
 def stored_solutions(
     path: str | os.PathLike[str], members: Iterable[int], problem: Problem | None = None
-) -> "Solutions":
+) -> Solutions:
     """Members of a file that the reference made, with their checksums verified.
 
     An unchecked member counts as stable only if Picard's map contracts at it.
@@ -57,7 +57,7 @@ def ground_truth(
     eps: float = DEFAULT_EPS,
     stored: str | os.PathLike[str] | None = None,
     progress: Progress | None = None,
-) -> "Solutions":
+) -> Solutions:
     """Reference solutions within eps. Every rank of the job must call this, and gets them all.
 
     Members that `stored` holds to within eps are read. The others are solved on a partitioned mesh.
@@ -67,7 +67,7 @@ def ground_truth(
     wanted = np.array(list(members), dtype=np.int64)
     _require_members(problem, wanted)
 
-    def read() -> tuple[Members, "list[Solutions]"]:
+    def read() -> tuple[Members, list[Solutions]]:
         if stored is None:
             return wanted[:0], []
         file = FamilyFile(stored)

@@ -44,7 +44,7 @@ class Worker(Protocol):
     def solver(self, stage: Arrays, points: Array) -> AbstractContextManager[BlockSolver]: ...
 
 
-def stage_meshes(stage: Arrays) -> "list[CurvedMesh]":
+def stage_meshes(stage: Arrays) -> list[CurvedMesh]:
     """The three meshes that give the error estimate. The last carries the stored coefficients."""
     from fbno_reference import CurvedMesh, Frame
 
@@ -137,7 +137,7 @@ class OperatorWorker:
         self.problem, self.eps, self.build, self.progress = problem, eps, build, progress
         self._operator = lru_cache(1)(self._build)
 
-    def _build(self, sample: tuple[int, ...]) -> "NeuralOperator":
+    def _build(self, sample: tuple[int, ...]) -> NeuralOperator:
         import fbno_operator
 
         return fbno_operator.build(

@@ -28,7 +28,7 @@ class Cache:
         try:
             with np.load(self.folder / self._file(name, eps)) as arrays:
                 return dict(arrays)
-        except (OSError, ValueError, EOFError, BadZipFile):
+        except OSError, ValueError, EOFError, BadZipFile:
             return None
 
     def write(self, name: str, eps: float, arrays: Arrays) -> None:

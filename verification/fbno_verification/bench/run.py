@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal
 
 from fbno_problem import AccuracyError, InputError, Problem, Progress, SolveError
 
@@ -30,7 +30,6 @@ from .timing import (
 )
 from .workload import BATCH, FINER, Setting, Workload
 
-S = TypeVar("S", bound=FiniteElements)
 # The operator's estimate is cautious, so a build for this many times eps may do.
 _SLACKS = (10, 5, 2, 1)
 _HOPE = 2  # a build is tried if its error, taken to fall with its eps, is at most this many times eps
@@ -110,7 +109,7 @@ class Race:
         self._first(method, [OperatorSetting(_SLACKS[-1] * self.eps, form)])
         return _SLACKS[-1]
 
-    def _finite_elements(self, method: Method, kind: type[S]) -> S:
+    def _finite_elements[S: FiniteElements](self, method: Method, kind: type[S]) -> S:
         """The setting that an earlier run chose if it still meets eps, or else the fastest of a new search."""
         kept = self.cache.read(method.name, self.eps)
         if kept and self._error(method, setting := kind.from_arrays(kept)) <= self.eps:

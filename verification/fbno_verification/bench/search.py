@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import count, takewhile
-from typing import Generic, Self, TypeVar
+from typing import Self
 
 import numpy as np
 
@@ -16,7 +16,6 @@ from ..measure import least_seconds, timed
 from .cache import Arrays
 from .workload import BLOCK, Solver, Workload
 
-Mesh = TypeVar("Mesh")
 MAX_UNKNOWNS = 120_000
 _SIZE_STEP = 0.92  # from one level's cell size to the next's
 _FAILURES = 20  # sizes in a row that a mesher may refuse, as it does those that are too coarse for the domain
@@ -38,7 +37,7 @@ class FiniteElements(ABC):
 
     @classmethod
     @abstractmethod
-    def offer(cls, search: "Search") -> None:
+    def offer(cls, search: Search) -> None:
         """Have the search try this method's meshes."""
 
     @abstractmethod
@@ -58,7 +57,7 @@ class FiniteElements(ABC):
             yield solver(self.tolerance)
 
 
-class Levels(ABC, Generic[Mesh]):
+class Levels[Mesh](ABC):
     """Ever finer even meshes of one domain, numbered from 0. Each is made when it is first asked for."""
 
     def __init__(self, dimension: int, degrees: Sequence[int], coarsest: float) -> None:
@@ -150,7 +149,7 @@ class Search:
             self.least_seconds, self.fastest = seconds, replace(setting, tolerance=tolerance)
         return error / eps
 
-    def through(self, levels: Levels[Mesh]) -> None:
+    def through[Mesh](self, levels: Levels[Mesh]) -> None:
         """From the highest degree down, each degree's least mesh that meets eps."""
         fruitless = 0
         for degree in sorted(levels.degrees, reverse=True):
@@ -165,7 +164,9 @@ class Search:
             if fruitless == _PATIENCE:
                 break
 
-    def _next(self, levels: Levels[Mesh], degree: int, errors: dict[int, tuple[int, float]]) -> int | None:
+    def _next[Mesh](
+        self, levels: Levels[Mesh], degree: int, errors: dict[int, tuple[int, float]]
+    ) -> int | None:
         sizes = (levels.unknowns(levels[level], degree) for level in count())
         small_enough = takewhile(lambda size: size <= self.most_unknowns, sizes)
         return next_level(small_enough, errors, (degree + 1) / levels.dimension)

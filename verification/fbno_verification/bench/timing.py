@@ -10,7 +10,6 @@ from concurrent.futures.process import BrokenProcessPool
 from contextlib import ExitStack
 from dataclasses import dataclass
 from time import perf_counter, process_time
-from typing import TypeVar
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -20,7 +19,6 @@ from fbno_problem import SolveError
 from ..measure import Timing, least_seconds, timed
 from .workload import BATCH, BLOCK, COMPARED, Setting, Workload
 
-T = TypeVar("T")
 _BATCH_SECONDS, _ALONE_SECONDS = 2.0, 0.2  # a call is repeated for this long, and its least time is taken
 _STDOUT, _STDERR = 1, 2
 
@@ -46,7 +44,7 @@ def _start(threads: int) -> None:
     threadpool_limits(threads)
 
 
-def in_fresh_process(threads: int, job: Callable[[], T]) -> T:
+def in_fresh_process[T](threads: int, job: Callable[[], T]) -> T:
     with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver"), _start, (threads,)) as pool:
         try:
             return pool.submit(job).result()

@@ -24,7 +24,7 @@ def central_plane(domain: Domain, count: int) -> tuple[Array, NDArray[np.bool_]]
 class SamplePaths:
     """A few paths of one member, with points of the boundary to draw behind them."""
 
-    paths: "Paths"
+    paths: Paths
     Y: Array
     Z: Array
     boundary: Array

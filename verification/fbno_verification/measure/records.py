@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from pydantic_core import to_json
 
 Verdict = Literal["supported", "contradicted", "undecided"]
 Cell = str | int | float | None
-T = TypeVar("T")
 
 
 def as_json(records: object, indent: int | None = None) -> bytes:
@@ -64,7 +63,7 @@ class Table:
     rows: Sequence[Sequence[Cell]]
 
     @classmethod
-    def of(cls, title: str, records: Iterable[T], columns: Mapping[str, Callable[[T], Cell]]) -> "Table":
+    def of[T](cls, title: str, records: Iterable[T], columns: Mapping[str, Callable[[T], Cell]]) -> Table:
         """A row for each record. `columns` gives each heading with how its cell is read."""
         return cls(title, list(columns), [[read(record) for read in columns.values()] for record in records])
 
@@ -117,7 +116,7 @@ class Check:
     passed: bool
 
     @classmethod
-    def of(cls, name: str, value: float, bound: float) -> "Check":
+    def of(cls, name: str, value: float, bound: float) -> Check:
         return cls(name, float(value), float(bound), bool(value <= bound))
 
 

@@ -2,13 +2,11 @@
 
 from collections.abc import Callable
 from time import process_time
-from typing import TypeVar
 
-T = TypeVar("T")
 Clock = Callable[[], float]
 
 
-def timed(work: Callable[[], T], clock: Clock = process_time) -> tuple[T, float]:
+def timed[T](work: Callable[[], T], clock: Clock = process_time) -> tuple[T, float]:
     """The result, and the seconds that it took."""
     start = clock()
     return work(), clock() - start

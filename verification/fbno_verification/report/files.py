@@ -54,11 +54,11 @@ def markdown_table(table: Table) -> str:
     lines = [[markdown(cell(value)) for value in row] for row in rows]
     widths = [min(max(3, *map(len, column)), _LONG) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
-    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths, strict=True))} |" for line in lines)
 
 
 def latex(text: str) -> str:
-    return text.translate(str.maketrans(_LATEX))  # type: ignore[arg-type]
+    return text.translate(str.maketrans(_LATEX))
 
 
 def _data_uri(image: Image) -> str:

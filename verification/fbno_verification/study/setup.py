@@ -49,7 +49,7 @@ class StudySetup:
         self,
         problem: Problem,
         members: Sequence[int],
-        truth: "Solutions",
+        truth: Solutions,
         least_eps: float,
         progress: Progress,
     ) -> None:
@@ -60,7 +60,7 @@ class StudySetup:
         self.levels = {build: self._levels(build, 0.7 * least_eps) for build in _LEVELS}
         self.reference_errors: dict[str, float] = {}
 
-    def _levels(self, build: str, least: float) -> list["StudyLevel"]:
+    def _levels(self, build: str, least: float) -> list[StudyLevel]:
         # A target within a factor of three of the last would only repeat its grid.
         kept = [level for level in _LEVELS[build][:-1] if level[0] > 3 * least]
         target, dictionary = _LEVELS[build][-1]

@@ -20,7 +20,7 @@ _LOOSEST = 1e-2  # a reference that cannot reach this judges no row
 _COARSER, _FINER, _FINEST = 100, 20, 1e-9  # for the solve that shows how the norms of an error compare
 
 
-def solve_alone(problem: Problem, members: Sequence[int], eps: float) -> "Solutions":
+def solve_alone(problem: Problem, members: Sequence[int], eps: float) -> Solutions:
     """On this rank only."""
     from mpi4py import MPI
 
@@ -35,7 +35,7 @@ def best_truth(
     eps: float,
     stored: str | PathLike[str] | None,
     progress: Progress,
-) -> "Solutions":
+) -> Solutions:
     """Within eps, or as near as the reference gets. Every rank must call this."""
     while True:
         try:

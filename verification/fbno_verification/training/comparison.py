@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from importlib.metadata import version
 from os import PathLike
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -23,8 +23,6 @@ from .rough import rougher
 from .run import require_budget, start
 from .settings import Settings
 from .starts import low_rank
-
-T = TypeVar("T")
 
 SECONDS = 40.0
 LONGER = 4
@@ -139,7 +137,7 @@ def _tabulated(operator: fbno_operator.NeuralOperator) -> Operator:
     return lambda f0, g, points: at(points)(f0, g, check=False)
 
 
-def _remembered(function: Callable[[Array], T]) -> Callable[[Array], T]:
+def _remembered[T](function: Callable[[Array], T]) -> Callable[[Array], T]:
     known: dict[bytes, T] = {}
 
     def values(points: Array) -> T:

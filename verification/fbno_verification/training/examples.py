@@ -45,7 +45,7 @@ class Examples:
         """What makes each member's misfit relative, shape (members, 1)."""
         return torch.from_numpy(divisors(self.u.square().mean(dim=1, keepdim=True).sqrt().numpy()))
 
-    def first(self, count: int) -> "Examples":
+    def first(self, count: int) -> Examples:
         return Examples(self.problem, self.members[:count], self.points, self.u[:count])
 
     def error(self, u: Tensor) -> float:
