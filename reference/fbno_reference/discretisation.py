@@ -28,10 +28,10 @@ from .symmetry import require_symmetry
 
 # Right-hand sides for one solve. More gain no speed, and cost memory.
 BLOCK = 64
-# Above these, basix has no compact quadrature rule of twice the degree.
-DEGREES = {2: range(2, 11), 3: range(2, 9)}
+# Above these, basix has no compact quadrature rule that is fine enough for the loads.
+DEGREES = {2: range(2, 11), 3: range(2, 10)}
 # In cell size: the first candidate mesh against the one that `solve` starts from, and each against the last.
-FIRST_CANDIDATE, CANDIDATE_STEP = 1.3, 0.92
+FIRST_CANDIDATE, CANDIDATE_STEP = 2.0, 0.92
 
 
 @dataclass(frozen=True)
@@ -200,10 +200,10 @@ def candidates(problem: Problem, max_unknowns: int = 100_000) -> Iterator[Curved
     model = model_of(problem.domain)
     degrees = DEGREES[model.dimension][2:]
     waiting: list[tuple[int, int, int, StraightMesh]] = []
-    size, cells, least = FIRST_CANDIDATE * model.coarsest, 0, 0
+    factor, cells, least = FIRST_CANDIDATE, 0, 0
     while least <= max_unknowns:
-        straight = generate(model, Sizes(size)).straight
-        size *= CANDIDATE_STEP
+        straight = generate(model, Sizes.even(model, factor)).straight
+        factor *= CANDIDATE_STEP
         if len(straight.cells) <= cells:
             continue
         cells, least = len(straight.cells), straight.unknowns(degrees[0])

@@ -25,6 +25,8 @@ UNKNOWNS_PER_RANK = 300_000
 MAX_ROUNDS = 20
 # Unseen features are meshed if they may cause this share of eps. It is small, so that estimates stay sharp.
 UNSEEN_SHARE = 0.05
+# For many members a high degree on few cells is cheapest, so a forecast starts from larger cells by this factor.
+FORECAST_COARSENING = 1.5
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,8 @@ def adapt(
     convergence shows to be enough are then returned untried.
     """
     on_first_rank(comm, lambda: require_symmetry(problem, parameters))
-    mesher = Mesher(problem, comm, max_unknowns or UNKNOWNS_PER_RANK * comm.size)
+    budget = max_unknowns or UNKNOWNS_PER_RANK * comm.size
+    mesher = Mesher(problem, comm, budget, FORECAST_COARSENING if forecast else 1)
     say = progress or (lambda _: None)
     return _Refinement(problem, parameters, eps, mesher, say, skip_unsolvable, forecast).run(linear_solver)
 
@@ -125,9 +128,10 @@ class _Refinement:
             )
             if self.graded_to_unseen(found):
                 return None
-            if self.done(found) or not (steps := degree_steps(shortfall := Shortfall.of(found, mesh, eps))):
+            if self.done(found):
                 break
-            higher = range(mesh.degree + 1, mesh.degree + 1 + steps)
+            shortfall = Shortfall.of(found, mesh, eps, many=self.forecast)
+            higher = range(mesh.degree + 1, mesh.degree + 1 + degree_steps(shortfall))
             if not (meshes := [*map(self.mesher.curved, takewhile(self.mesher.allows, higher))]):
                 break
             if self.forecast and shortfall.at(meshes[-1].degree).excess <= 1 and shortfall.regular:

@@ -36,9 +36,18 @@ class Norms:
         self._slopes = np.vstack(list(self._basis.table @ mesh.element.derivatives))
 
     def samples(self, local: Floats) -> Floats:
+        """Where the element's rule is too coarse for a square, they are orthonormal coefficients."""
+        shape = self._mesh.element
+        if shape.quadrature_degree < 2 * shape.degree:
+            return transform(shape.to_orthonormal, local * self._root_densities)
         values = transform(self._basis.table, local)
         values *= self._root_weights
         return values
+
+    @cached_property
+    def _root_densities(self) -> Floats:
+        nodes = self._mesh.element.nodes
+        return np.sqrt(self._mesh.measure((nodes, np.ones(len(nodes))))[1])
 
     def squared(self, local: Floats) -> Floats:
         return squares(self.samples(local))
@@ -111,15 +120,16 @@ class Difference:
 class MissedSource:
     """The change in the loads when they are integrated by a much finer rule.
 
-    On small cells the degrees' differences show that change, unless the data are rough: the rules of
-    neighbouring degrees can then err alike.
+    On small cells the degrees' differences show that change, unless the last two degrees share a rule, or the
+    data are rough: the rules of neighbouring degrees can then err alike.
     """
 
     def __init__(self, system: System) -> None:
         self.system = system
         shape, volumes = system.mesh.element, system.volumes
         usual = len(system.loads.basis.rule[1])
-        self._large = large = volumes > usual * volumes.sum() / INNER_SAMPLES
+        shared_rule = element(shape.dimension, shape.degree - 1).quadrature_degree == shape.quadrature_degree
+        self._large = large = (volumes > usual * volumes.sum() / INNER_SAMPLES) | shared_rule
         self._side = max(
             shape.degree + 2, ceil((INNER_SAMPLES / max(int(large.sum()), 1)) ** (1 / shape.dimension))
         )

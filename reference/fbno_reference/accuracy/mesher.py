@@ -1,5 +1,7 @@
 """The meshes of one refinement, made on the first rank and sent to all."""
 
+from dataclasses import replace
+
 import numpy as np
 from mpi4py import MPI
 
@@ -24,13 +26,16 @@ ENOUGH_CELLS, REMESHINGS = 0.95, 4
 
 
 class Mesher:
-    """Holds the present mesh. `budget` is the limit on unknowns. Every method is collective."""
+    """Holds the present mesh. `budget` is the limit on unknowns. Every method is collective.
 
-    def __init__(self, problem: Problem, comm: MPI.Intracomm, budget: int) -> None:
+    The first mesh is `coarser` than the model's usual one by this factor.
+    """
+
+    def __init__(self, problem: Problem, comm: MPI.Intracomm, budget: int, coarser: float = 1.0) -> None:
         self.model, self.comm, self.budget = model_of(problem.domain), comm, budget
         self.working_degree = WORKING_DEGREE[self.model.dimension]
         self._mesh: Generated
-        self._sizes = Sizes(self.model.coarsest)
+        self._sizes = Sizes.even(self.model, coarser)
         self._features = self.refused = Features.join([], self.model.dimension)
 
     def remesh(self, factors: Floats | None, insist: bool = False) -> None:
@@ -65,7 +70,7 @@ class Mesher:
                 centres = np.vstack([self._sizes.centres, sizes.centres])
                 values = np.concatenate([self._sizes.values, sizes.values * PLACEMENT_FACTOR**attempt])
                 self._mesh = generate(
-                    self.model, Sizes(self._sizes.largest, centres, values), self.working_degree
+                    self.model, replace(self._sizes, centres=centres, values=values), self.working_degree
                 )
                 if self._mesh.straight.unknowns(self.working_degree) > self.budget:
                     self._mesh = before

@@ -14,6 +14,8 @@ from .ladder import Assessment
 
 # Meshes are graded at this degree. Higher ones only finish the job: they are wasted on rough solutions.
 WORKING_DEGREE = {2: 7, 3: 6}
+# The highest that is tried. Above it, assembly costs more than a few members gain, so only a batch goes there.
+LAST_DEGREE = {2: 10, 3: 8}
 # A degree that shrinks the error by less than this is meeting a singularity or unresolved data.
 SMOOTH_RATIO = 0.3
 # One that shrinks it by this much, on data without kinks or narrow features, foretells what the next two will do.
@@ -49,9 +51,11 @@ class Shortfall:
     """(members, cells): squared errors over eps^2."""
     plain: bool
     """Whether the data are smooth, and Picard's iteration solved every member."""
+    many: bool = False
+    """Whether the mesh is for so many members that they repay a dearer set-up."""
 
     @classmethod
-    def of(cls, found: Assessment, mesh: CurvedMesh, eps: float) -> Self:
+    def of(cls, found: Assessment, mesh: CurvedMesh, eps: float, many: bool = False) -> Self:
         excess = np.where(found.unsolvable, 0, found.excess(eps))
         worst, missing = excess.argmax(), excess > 1
         ratio = max(np.nan_to_num(found.ratio[worst], nan=1.0), BEST_RATIO)
@@ -59,7 +63,8 @@ class Shortfall:
             found.indicators[missing] * np.where(np.isinf(excess), BLIND_EXCESS, excess)[missing, None] ** 2
         )
         plain = not found.rough and bool((found.result.solved & (found.result.route == Route.PICARD)).all())
-        return cls(mesh.element.dimension, mesh.degree, float(excess[worst]), float(ratio), squares, plain)
+        dimension = mesh.element.dimension
+        return cls(dimension, mesh.degree, float(excess[worst]), float(ratio), squares, plain, many)
 
     @property
     def smooth(self) -> bool:
@@ -89,10 +94,11 @@ def degree_steps(short: Shortfall) -> int:
 def degree_pays(short: Shortfall) -> bool:
     if short.degree < WORKING_DEGREE[short.dimension]:
         return True
-    spare = DEGREES[short.dimension][-1] - short.degree
-    # Beyond the working degree a new mesh wastes more, so one more degree is worth a gamble.
-    allowed = 1 if short.degree == WORKING_DEGREE[short.dimension] else 1 / AIM
-    return bool(spare) and short.excess * min(short.ratio, 1) ** (spare if short.smooth else 1) < allowed
+    patient = short.many and short.regular
+    spare = (DEGREES[short.dimension][-1] if patient else LAST_DEGREE[short.dimension]) - short.degree
+    # Beyond the working degree, or for many members, a new mesh wastes more, so a higher degree is worth a gamble.
+    allowed = 1 if short.degree == WORKING_DEGREE[short.dimension] and not patient else 1 / AIM
+    return spare > 0 and short.excess * min(short.ratio, 1) ** (spare if short.smooth else 1) < allowed
 
 
 def size_factors(short: Shortfall, room: float) -> Floats:
@@ -123,7 +129,7 @@ def _factors(short: Shortfall, finish: int, growth: float) -> Floats:
     singular_order = np.log(short.ratio) / (2 * np.log(1 - 1 / short.degree))
     order = short.degree if short.smooth else max(singular_order, 2)
     order = (order + finish) / 2 if short.regular else order
-    aim = AIM if finish < DEGREES[d][-1] else LAST_AIM
+    aim = AIM if finish < LAST_DEGREE[d] else LAST_AIM
     target = aim**2 * min(min(short.ratio, 1) ** (2 * (short.degree - finish)), short.excess**2)
     shape = np.maximum(squares.max(axis=0) / squares.max(), np.finfo(float).tiny) ** (-1 / (2 * order + d))
 

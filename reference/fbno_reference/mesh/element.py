@@ -78,6 +78,11 @@ class Element:
         below = element(self.dimension, self.degree - 1)
         return np.eye(self.size) - below.interpolation(self.degree) @ self.interpolation(below.degree)
 
+    @cached_property
+    def to_orthonormal(self) -> Floats:
+        """The matrix from nodal values to the coefficients of the cell's orthonormal polynomials."""
+        return np.asarray(self.basix.coefficient_matrix).T
+
     def products(self, points: Floats) -> Floats:
         """(size, points): unscaled Bernstein functions, for coefficients `to_products @ values`."""
         powers = np.ones((self.degree + 1, self.dimension + 1, len(points)))

@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import isqrt
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -41,6 +42,13 @@ class Sizes:
     largest: float
     centres: Floats = field(default_factory=lambda: np.zeros((0, 3)))
     values: Floats = field(default_factory=lambda: np.zeros(0))
+    per_turn: int = CELLS_PER_TURN
+    """The least number of cells along a full turn of the boundary."""
+
+    @classmethod
+    def even(cls, model: Model, factor: float = 1.0) -> Self:
+        """The model's usual sizes times this factor. Above 1, it also lets a cell span more of a turn."""
+        return cls(factor * model.coarsest, per_turn=round(CELLS_PER_TURN / max(factor, 1)))
 
     def at(self, point: ArrayLike) -> float:
         """The least size that any centre allows. Only the blocks that could hold that centre are searched."""
@@ -94,6 +102,7 @@ class Generated:
             min(self.sizes.largest, values.max()),
             np.vstack([self.sizes.centres, centres[finer], self.model_vertices[touched]]),
             np.concatenate([self.sizes.values, values[finer], at_vertices]),
+            self.sizes.per_turn,
         )
 
 
@@ -136,8 +145,8 @@ def _mend(mesh: Generated, degree: int, least: float, tolerance: float) -> Gener
         if not _bad_cells(eased := _eased(split, cusps), degree, least).any():
             return eased
     sizes = mesh.refined_sizes(np.where(still_bad, REPAIR_FACTOR, 1))
-    return bad, Sizes(
-        sizes.largest, np.vstack([sizes.centres, centres]), np.concatenate([sizes.values, values])
+    return bad, replace(
+        sizes, centres=np.vstack([sizes.centres, centres]), values=np.concatenate([sizes.values, values])
     )
 
 
@@ -153,10 +162,10 @@ def _run_gmsh(model: Model, sizes: Sizes, algorithm: int) -> Generated:
     options = {
         "Mesh.MeshSizeMax": sizes.largest,
         "Mesh.MeshSizeFromPoints": 0,
-        "Mesh.MeshSizeFromCurvature": CELLS_PER_TURN,
+        "Mesh.MeshSizeFromCurvature": sizes.per_turn,
         "Mesh.MeshSizeExtendFromBoundary": 0,
         "Mesh.Algorithm": algorithm,
-        "Mesh.MinimumCirclePoints": CELLS_PER_TURN - 1,
+        "Mesh.MinimumCirclePoints": sizes.per_turn - 1,
         "Mesh.LcIntegrationPrecision": 1e-3,
         "Mesh.OptimizeNetgen": 1,
         "Mesh.Smoothing": 5,

@@ -83,6 +83,8 @@ def measure(curved: CurvedMesh, space: Space) -> tuple[Any, Any]:
     domain, frame = space.functions.mesh, curved.frame
     density = ufl.SpatialCoordinate(domain)[0] ** (frame.dimension - 2) if frame.axial else 1
     rule = {"quadrature_degree": curved.element.quadrature_degree, "quadrature_rule": "xiao_gimbutas"}
+    if (needed := 2 * curved.degree - 2) > curved.element.quadrature_degree:  # for a product of two gradients
+        rule = {"quadrature_degree": needed, "quadrature_rule": "default"}
     return density, ufl.Measure("dx", domain=domain, metadata=rule)
 
 
