@@ -1,12 +1,13 @@
 """Choosing the mesh and the degree for eps: raise the degree while that pays, then grade the mesh."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
 import numpy as np
 from mpi4py import MPI
 
-from fbno_problem import AccuracyError, Problem, Progress
+from fbno_problem import AccuracyError, Problem, Progress, SolveError
 from fbno_problem.domains import show_point
 from fbno_problem.ranks import on_first_rank
 
@@ -25,7 +26,7 @@ UNKNOWNS_PER_RANK = 300_000
 MAX_ROUNDS = 20
 # Unseen features are meshed if they may cause this share of eps. It is small, so that estimates stay sharp.
 UNSEEN_SHARE = 0.05
-# For many members a high degree on few cells is cheapest, so a forecast starts from larger cells by this factor.
+# For many members a high degree on few cells is cheapest, so a forecast first tries cells larger by this factor.
 FORECAST_COARSENING = 1.5
 
 
@@ -68,9 +69,17 @@ def adapt(
     """
     on_first_rank(comm, lambda: require_symmetry(problem, parameters))
     budget = max_unknowns or UNKNOWNS_PER_RANK * comm.size
-    mesher = Mesher(problem, comm, budget, FORECAST_COARSENING if forecast else 1)
     say = progress or (lambda _: None)
-    return _Refinement(problem, parameters, eps, mesher, say, skip_unsolvable, forecast).run(linear_solver)
+    usual = _Refinement(
+        problem, parameters, eps, Mesher(problem, comm, budget), say, skip_unsolvable, forecast
+    )
+    say("meshing")
+    if forecast:
+        coarse = replace(usual, mesher=Mesher(problem, comm, budget, FORECAST_COARSENING), degrees_only=True)
+        with suppress(SolveError):  # some domains have no valid mesh of so few cells
+            if choice := coarse.raise_degree(linear_solver):
+                return choice
+    return usual.run(linear_solver)
 
 
 @dataclass
@@ -82,13 +91,31 @@ class _Refinement:
     say: Progress
     skip_unsolvable: bool
     forecast: bool
+    degrees_only: bool = False
+    """Whether to stay on the first mesh, go up to any degree, and give up on a problem that is not plain."""
     rounds: int = 0
+
+    @property
+    def first_degree(self) -> int:
+        return DEGREES[self.mesher.model.dimension][RUNGS - 1]
+
+    def ladder(self, top: int, linear_solver: Method) -> Ladder:
+        meshes = [self.mesher.curved(p) for p in range(top - RUNGS + 1, top + 1)]
+        return Ladder(self.problem, meshes, self.mesher.comm, linear_solver)
+
+    def raise_degree(self, linear_solver: Method) -> Choice | None:
+        """On the first mesh alone. None if that is not enough."""
+        self.mesher.remesh(None)
+        if not self.mesher.allows(self.first_degree):
+            return None
+        with self.ladder(self.first_degree, linear_solver) as ladder:
+            choice = self.climb(ladder, None)
+        return choice if choice and (choice.is_forecast or self.done(choice.assessment)) else None
 
     def run(self, linear_solver: Method) -> Choice:
         mesher, eps = self.mesher, self.eps
-        self.say("meshing")
         mesher.remesh(None)
-        degree, least = DEGREES[mesher.model.dimension][RUNGS - 1], np.inf
+        degree, least = self.first_degree, np.inf
         if (room := mesher.room(degree)) < 1:
             raise AccuracyError(
                 f"the coarsest mesh of this domain needs {mesher.budget / room:,.0f} unknowns, and the limit is "
@@ -97,8 +124,7 @@ class _Refinement:
         choice = None
         while True:
             self.rounds += 1
-            meshes = [mesher.curved(p) for p in range(degree - RUNGS + 1, degree + 1)]
-            with Ladder(self.problem, meshes, mesher.comm, linear_solver) as ladder:
+            with self.ladder(degree, linear_solver) as ladder:
                 if (latest := self.climb(ladder, choice)) is None:
                     continue
             choice, found = latest, latest.assessment
@@ -116,7 +142,7 @@ class _Refinement:
             degree = mesher.working_degree
 
     def climb(self, ladder: Ladder, earlier: Choice | None) -> Choice | None:
-        """Raise the degree while that pays. None if the mesh has been graded to features meanwhile."""
+        """Raise the degree while that pays. None on giving up, or if the mesh has been graded to features."""
         parameters, eps = self.parameters, self.eps
         start = ladder.carried_over(earlier.meshes[-1], earlier.assessment) if earlier else None
         results: list[Result] = ladder.solve(parameters, eps, start=start)
@@ -126,11 +152,11 @@ class _Refinement:
             self.say(
                 f"degree {mesh.degree}, {len(mesh.cells):,} cells, {len(mesh.nodes):,} unknowns: error {error:.1e}"
             )
-            if self.graded_to_unseen(found):
+            if (self.degrees_only and not found.plain) or self.graded_to_unseen(found):
                 return None
             if self.done(found):
                 break
-            shortfall = Shortfall.of(found, mesh, eps, many=self.forecast)
+            shortfall = Shortfall.of(found, mesh, eps, many=self.degrees_only)
             higher = range(mesh.degree + 1, mesh.degree + 1 + degree_steps(shortfall))
             if not (meshes := [*map(self.mesher.curved, takewhile(self.mesher.allows, higher))]):
                 break

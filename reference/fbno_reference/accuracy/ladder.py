@@ -89,6 +89,11 @@ class Assessment:
         return np.maximum(self.measured, ROUNDING)
 
     @property
+    def plain(self) -> bool:
+        """Whether the data are smooth, and Picard's iteration solved every member."""
+        return not self.rough and bool((self.result.solved & (self.result.route == Route.PICARD)).all())
+
+    @property
     def unseen_error(self) -> Floats:
         return np.bincount(self.unseen.members, self.unseen.masses, len(self.measured)).astype(float)
 

@@ -9,7 +9,6 @@ from scipy.optimize import brentq
 from ..arrays import Floats
 from ..discretisation import DEGREES
 from ..mesh.curved import CurvedMesh
-from ..solver.branch import Route
 from .ladder import Assessment
 
 # Meshes are graded at this degree. Higher ones only finish the job: they are wasted on rough solutions.
@@ -50,7 +49,6 @@ class Shortfall:
     squares: Floats
     """(members, cells): squared errors over eps^2."""
     plain: bool
-    """Whether the data are smooth, and Picard's iteration solved every member."""
     many: bool = False
     """Whether the mesh is for so many members that they repay a dearer set-up."""
 
@@ -62,9 +60,8 @@ class Shortfall:
         squares = (
             found.indicators[missing] * np.where(np.isinf(excess), BLIND_EXCESS, excess)[missing, None] ** 2
         )
-        plain = not found.rough and bool((found.result.solved & (found.result.route == Route.PICARD)).all())
         dimension = mesh.element.dimension
-        return cls(dimension, mesh.degree, float(excess[worst]), float(ratio), squares, plain, many)
+        return cls(dimension, mesh.degree, float(excess[worst]), float(ratio), squares, found.plain, many)
 
     @property
     def smooth(self) -> bool:

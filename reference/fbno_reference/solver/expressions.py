@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.lib.introspect import opt_func_info
 
 from fbno_problem import Expression, coordinates, polynomial_in, separate
 from fbno_problem.expressions import apply, number
@@ -13,6 +14,11 @@ from ..arrays import Floats
 
 # Up to here repeated products are faster than NumPy's power, which is slow for negative bases.
 HIGHEST_PRODUCT = 32
+# Where NumPy's tangent has vector instructions (AVX-512), it is ten times as fast as its sine. Elsewhere it is slower.
+FAST_TANGENT = any(
+    not target["current"].startswith("baseline")
+    for target in opt_func_info("^tan$", "float64").get("tan", {}).values()
+)
 
 
 def _power(base: Any, exponent: Any) -> Any:
@@ -23,7 +29,7 @@ def _power(base: Any, exponent: Any) -> Any:
 
 
 def _sin(x: Any) -> Any:
-    """By the half angle: NumPy's tangent has vector instructions, and is ten times as fast as its sine."""
+    """By the half angle."""
     t = np.tan(0.5 * x)
     return np.clip(2 * t / (1 + t * t), -1, 1)
 
@@ -34,8 +40,8 @@ def _cos(x: Any) -> Any:
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{f: getattr(np, f) for f in ("tan", "exp", "log", "sqrt", "sinh", "cosh", "tanh")},
-    "sin": _sin,
-    "cos": _cos,
+    "sin": _sin if FAST_TANGENT else np.sin,
+    "cos": _cos if FAST_TANGENT else np.cos,
     "abs": np.abs,
     "sign": np.sign,
     "min": np.minimum,
