@@ -6,11 +6,11 @@ import gmsh
 import numpy as np
 import pytest
 
-from fbno_problem import Ball, Solid
+from fbno_problem import Ball, InputError, Solid
 from fbno_problem.domains.cad import gmsh_session, read_patches
 from fbno_reference.mesh.curving import quality
 from fbno_reference.mesh.generate import GRADING, Sizes, generate
-from fbno_reference.mesh.models import model_of
+from fbno_reference.mesh.models import MODELS, model_of
 
 DISC, BALL = Ball(radius=1, dimension=2), Ball(radius=1)
 
@@ -107,3 +107,9 @@ def test_a_solid_with_a_cusp_in_a_face_is_meshed(tmp_path):
     assert quality(mesh).min() > 0.1
     nodes = model.frame.to_space(mesh.nodes[mesh.on_boundary])
     assert np.abs(solid.distance(nodes)).max() < 1e-4 * solid.size
+
+
+def test_a_shape_without_a_model_is_refused_by_name(monkeypatch):
+    monkeypatch.delitem(MODELS, Ball)
+    with pytest.raises(InputError, match=r"cannot mesh a Ball.*MODELS"):
+        model_of(Ball(radius=1))

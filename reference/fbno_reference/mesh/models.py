@@ -8,7 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from fbno_problem import Ball, Capsule, Domain, Ellipsoid, Shell, Solid, Star, Superellipsoid, Torus
+from fbno_problem import (
+    Ball,
+    Capsule,
+    Domain,
+    Ellipsoid,
+    InputError,
+    Shell,
+    Solid,
+    Star,
+    Superellipsoid,
+    Torus,
+)
 from fbno_problem.domains import gmsh_session, unit
 
 from ..arrays import Floats, Integers
@@ -227,4 +238,9 @@ MODELS: dict[type[Domain], type[Model]] = {
 
 
 def model_of(domain: Domain) -> Model:
-    return MODELS[type(domain)](domain)
+    if (shape := type(domain)) not in MODELS:
+        raise InputError(
+            f"the reference cannot mesh a {shape.__name__}; use the operator, or list the shape in MODELS, "
+            "in fbno_reference/mesh/models.py"
+        )
+    return MODELS[shape](domain)
