@@ -25,11 +25,14 @@ if MPI.COMM_WORLD.rank == MPI.COMM_WORLD.size - 1:
     np.save(sys.argv[3], [*found.evaluate(problem.domain.interior(50))[0], found.contraction[0]])
 """
 DISC = Ball(radius=1, dimension=2)
+# MPICH's ranks spin while they wait. Two that share a core would lose a time slice at every collective call.
+YIELDING = {"MPIR_CVAR_CH4_PROGRESS_THROTTLE": "1", "MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT": "20"}
 
 
 def launch(problem, method, out, script=SCRIPT, **environment):
     command = ["mpiexec", "-n", "2", sys.executable, "-c", script, problem.text, method, str(out)]
-    return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, timeout=200)
+    environment = os.environ | YIELDING | environment
+    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=200)
 
 
 @pytest.mark.parametrize(

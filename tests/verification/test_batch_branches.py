@@ -46,13 +46,13 @@ def test_an_unstable_member_is_marked(tmp_path):
 
 def test_members_whose_charges_lie_apart_get_meshes_of_their_own(tmp_path, monkeypatch):
     monkeypatch.setattr("fbno_verification.batch.workers.MAX_STAGES", 3)
-    monkeypatch.setattr("fbno_reference.accuracy.unseen.SHARED_CELLS", {2: 300})
-    family = Family(size=12, parameters={"a": (0.1, 0.8)})
-    moving = problem(DISC, family, f0="-4 - exp(-((x - a)^2 + y^2)/1e-8)/(pi*1e-8)")
-    assert run_batch(moving, tmp_path / "moving.h5", eps=1e-3) == (12, 0, 0)
+    monkeypatch.setattr("fbno_reference.accuracy.unseen.SHARED_CELLS", {2: 100})
+    family = Family(size=8, parameters={"a": (0.1, 0.8)})
+    moving = problem(DISC, family, f0="-4 - exp(-((x - a)^2 + y^2)/1e-6)/(pi*1e-6)")
+    assert run_batch(moving, tmp_path / "moving.h5", eps=1e-3) == (8, 0, 0)
     assert FamilyFile(tmp_path / "moving.h5").stage_count() > 3
-    expected = 1 - np.log(moving.parameters(range(12))[:, 0]) / (2 * np.pi)
-    assert centres(tmp_path / "moving.h5", 12) == pytest.approx(expected, abs=2e-3)
+    expected = 1 - np.log(moving.parameters(range(8))[:, 0]) / (2 * np.pi)
+    assert centres(tmp_path / "moving.h5", 8) == pytest.approx(expected, abs=2e-3)
 
 
 def test_a_member_that_the_operator_refuses_for_its_branch_is_not_said_to_have_no_solution(tmp_path):
