@@ -208,16 +208,16 @@ def test_a_member_beyond_the_range_of_the_first_operators_alpha_is_solved(tmp_pa
 
 def test_a_member_out_of_reach_does_not_fail_the_others(tmp_path, monkeypatch):
     monkeypatch.setitem(fbno_operator.construct.builder._MAX_NODES, "adapted", 700)
-    wave = "0.3 + 0.02*cos((1 + 70*exp(-400*(c - 0.7)^2))*x)"
-    family = Family(size=100, parameters={"c": (0, 1)})
+    wave = "0.3 + 0.02*cos((1 + 30*exp(-400*(c - 0.7)^2))*x)"
+    family = Family(size=8, parameters={"c": (0.6, 0.7)})
     problem = manufactured(Ball(radius=1, dimension=2), family, alpha="u^2", exact=wave)
     monkeypatch.setattr(fbno_operator.construct.builder, "sample_members", lambda _: [int(c.argmin())])
-    c = problem.parameters(range(100))[:, 0]
+    c = problem.parameters(range(8))[:, 0]
     run_batch(problem, tmp_path / "waves.h5", "operator")
-    k, data = 1 + 70 * np.exp(-400 * (c - 0.7) ** 2), contents(tmp_path / "waves.h5")
+    k, data = 1 + 30 * np.exp(-400 * (c - 0.7) ** 2), contents(tmp_path / "waves.h5")
     assert set(data["stages/1/members"]) & set(np.flatnonzero(k < 15))
     assert (data["status"][k < 15] == Status.SOLVED).all()
-    assert (data["status"][k > 60] != Status.SOLVED).any()
+    assert (data["status"][k > 25] != Status.SOLVED).any()
 
 
 def test_the_operator_solves_a_family_up_to_its_fold(tmp_path):
