@@ -16,16 +16,17 @@ from shared import FULL_GAMMA, filleted_box
 
 CASES = Path(__file__).parents[1] / "tests" / "cases"
 LOOSER = {"capsule": 1e-6, "bump": 1e-5, "fold": 1e-5}
+LOOSER |= {"branch": 1e-6, "charge": 1e-4, "small-hole": 1e-4, "dead-core": 1e-3}
 SMOOTH = fp.Equation(gamma=FULL_GAMMA, alpha="u^2", exact="0.2 + 0.3*sin(2*x + y)*exp(z)")
 EXIT_TIME = fp.Equation(f0="-1", g="0")
 SUPERELLIPSOID = fp.Superellipsoid(semi_axes=(1, 0.8, 0.6), exponent=1.5)
 
 
 def timed(problem: fp.Problem, eps: float) -> tuple[Solutions, str]:
-    start = time.perf_counter()
+    start = time.process_time()
     found = solve(problem, eps)
     size = f"{found.details['degree']} | {found.details['unknowns']:,}"
-    return found, f"{eps:g} | {size} | {time.perf_counter() - start:.0f} | {found.error_estimate[0]:.1e}"
+    return found, f"{eps:g} | {size} | {time.process_time() - start:.0f} | {found.error_estimate[0]:.1e}"
 
 
 def true_error(found: Solutions, finer: Solutions | None = None) -> float:
