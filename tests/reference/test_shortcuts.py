@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import jn_zeros
 
-from fbno_problem import Ball, Family
+from fbno_problem import Ball, Family, Shell
 from fbno_reference import Discretisation, Ladder, adapt, solve
 from fbno_reference.accuracy.measures import Norms
 from fbno_reference.mesh.element import element, product_rule
@@ -85,7 +85,7 @@ def test_a_smooth_family_gets_degree_nine_on_few_cells_and_its_estimates_cover_i
         found = ladder.assess(rows, ladder.solve(rows, eps))
         values = ladder.top.probe(points).evaluate(found.result.coefficients)
     x, y, z = points.T
-    errors = np.array([*map(relative, values, 0.3 * np.cos(rows * x + y) * np.exp(z / 2))])
+    errors = np.array([*map(relative, values, 0.3 * np.cos(rows * x + y) * np.exp(z / 2), strict=True)])
     assert (errors <= found.estimate).all()
     assert found.estimate.max() <= eps
 
@@ -94,4 +94,12 @@ def test_a_smooth_family_gets_degree_nine_on_few_cells_and_its_estimates_cover_i
 def test_a_forecast_for_a_problem_that_is_not_plain_keeps_the_usual_cells(equation):
     hard = problem(DISC, **equation)
     foretold, tried = (adapt(hard, hard.parameters([0]), 1e-2, forecast=way).meshes for way in (True, False))
+    assert np.array_equal(foretold[-1].nodes, tried[-1].nodes)
+
+
+def test_a_forecast_takes_the_usual_cells_where_larger_ones_would_be_inverted():
+    shell = problem(Shell(inner_radius=0.05, outer_radius=1), g="x")
+    foretold, tried = (
+        adapt(shell, shell.parameters([0]), 1e-2, forecast=way).meshes for way in (True, False)
+    )
     assert np.array_equal(foretold[-1].nodes, tried[-1].nodes)

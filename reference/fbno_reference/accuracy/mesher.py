@@ -12,7 +12,7 @@ from fbno_problem.screening import Features
 from ..arrays import Floats
 from ..mesh.curved import CurvedMesh
 from ..mesh.curving import quality
-from ..mesh.generate import Generated, Sizes, generate
+from ..mesh.generate import REPAIRS, Generated, Sizes, generate
 from ..mesh.models import model_of
 from .strategy import WORKING_DEGREE
 from .unseen import cells_needed, sizes_at
@@ -36,6 +36,8 @@ class Mesher:
         self.working_degree = WORKING_DEGREE[self.model.dimension]
         self._mesh: Generated
         self._sizes = Sizes.even(self.model, coarser)
+        # Repairs would take longer than the usual mesh, and end with as many cells.
+        self._repairs = 1 if coarser > 1 else REPAIRS
         self._features = self.refused = Features.join([], self.model.dimension)
 
     def remesh(self, factors: Floats | None, insist: bool = False) -> None:
@@ -43,7 +45,7 @@ class Mesher:
 
         def work() -> None:
             if factors is None:
-                self._mesh = generate(self.model, self._sizes, self.working_degree)
+                self._mesh = generate(self.model, self._sizes, self.working_degree, self._repairs)
                 return
             before, d, asked = self._mesh, self.model.dimension, factors
             for _ in range(REMESHINGS if insist else 1):

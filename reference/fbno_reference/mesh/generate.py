@@ -110,9 +110,9 @@ def _longest_edges(corners: Floats) -> Floats:
     return np.asarray(np.linalg.norm(corners[:, :, None] - corners[:, None], axis=-1).max(axis=(1, 2)))
 
 
-def generate(model: Model, sizes: Sizes, degree: int = 4) -> Generated:
+def generate(model: Model, sizes: Sizes, degree: int = 4, repairs: int = REPAIRS) -> Generated:
     """A mesh with at most these sizes, smaller where curving up to this degree would invert cells."""
-    for attempt in range(REPAIRS):
+    for attempt in range(repairs):
         # At a cone's tip no refinement improves the cells, so in the end any valid ones will do.
         least = LEAST_QUALITY if attempt < STRICT_REPAIRS else 0
         mesh = _first_success(model, sizes)
@@ -124,7 +124,7 @@ def generate(model: Model, sizes: Sizes, degree: int = 4) -> Generated:
         bad, sizes = found
     where = model.frame.to_space(mesh.straight.vertices[mesh.straight.cells[bad.argmax()]].mean(axis=0))
     raise AccuracyError(
-        f"{bad.sum()} of {len(bad)} curved cells are still inverted after {REPAIRS} "
+        f"{bad.sum()} of {len(bad)} curved cells are still inverted after {repairs} "
         f"refinements, one near {np.round(where, 6).tolist()}; round off or remove the sharp feature there"
     )
 
