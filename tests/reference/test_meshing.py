@@ -101,8 +101,9 @@ def test_a_solid_with_a_cusp_in_a_face_is_meshed(tmp_path):
         occ = gmsh.model.occ
         occ.intersect([(3, occ.addBox(0, 0, 0, 1, 0.6, 0.5))], [(3, occ.addCone(0, 0, 0, 0, 0, 0.5, 2, 1))])
         occ.synchronize()
-        gmsh.write(str(tmp_path / "chamfered.step"))
-    model = model_of(solid := Solid(path=str(tmp_path / "chamfered.step")))
+        # Once a session has read in metres, OpenCASCADE leaves cones out of the STEP files that it writes.
+        gmsh.write(str(tmp_path / "chamfered.brep"))
+    model = model_of(solid := Solid(path=str(tmp_path / "chamfered.brep")))
     mesh = generate(model, Sizes(model.coarsest)).straight.curved(4)
     assert quality(mesh).min() > 0.1
     nodes = model.frame.to_space(mesh.nodes[mesh.on_boundary])
