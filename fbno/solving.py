@@ -1,9 +1,14 @@
 """One call for either solver."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from fbno_problem import DEFAULT_EPS, AnySolutions, InputError, Problem, Progress, SolveError
 from fbno_verification.measure import relative_errors
+from fbno_verification.solvers import require_solver
+
+if TYPE_CHECKING:
+    from fbno_operator import Device
 
 MAX_IN_MEMORY = 20_000  # members; a larger family belongs in a batch job's file
 _COMPARED_POINTS, _SAMPLING = 500, 5  # so few points may overstate an L2 error, but not by this factor
@@ -17,12 +22,14 @@ def solve(
     members: Sequence[int] | None = None,
     build: str = "adapted",
     progress: Progress | None = None,
+    device: Device = "cpu",
 ) -> AnySolutions:
     """Solve the problem, or some members of its family (by default all), to a relative L2 error of eps.
 
-    `solver` is "reference" or "operator". Raises InputError for bad input, SolveError if a member has no
-    solution, and AccuracyError if eps is out of reach.
+    `solver` is "reference" or "operator", which runs on torch's `device`. Raises InputError for bad input,
+    SolveError if a member has no solution, and AccuracyError if eps is out of reach.
     """
+    require_solver(solver, device)
     members = range(problem.size) if members is None else members
     if not 0 < len(members) <= MAX_IN_MEMORY:
         raise InputError(
@@ -33,12 +40,10 @@ def solve(
         import fbno_reference
 
         solutions = fbno_reference.solve(problem, eps, members, progress)
-    elif solver == "operator":
+    else:
         import fbno_operator
 
-        solutions = fbno_operator.solve(problem, eps, members, progress, kind=build)
-    else:
-        raise InputError(f"solver = {solver!r}: must be 'reference' or 'operator'")
+        solutions = fbno_operator.solve(problem, eps, members, progress, kind=build, device=device)
     _require_exact(problem, members, solutions, eps)
     return solutions
 

@@ -1,5 +1,6 @@
 import os
 
+import pytest
 from hypothesis import settings
 
 # The same examples on every run, and no deadline for a busy machine to miss.
@@ -9,3 +10,16 @@ settings.load_profile("seeded")
 # Each of pytest's workers has one core. This must come before NumPy and torch are imported.
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ["OMP_NUM_THREADS"] = "1"
+
+
+@pytest.fixture(scope="session")
+def build_on_grid():
+    """As `build`, but with the grid that it keeps for the least eps and for rough data."""
+    import fbno_operator
+
+    def build(*arguments, **keywords):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr("fbno_operator.construct.builder._LEAST_SCATTERED", 1)
+            return fbno_operator.build(*arguments, **keywords)
+
+    return build

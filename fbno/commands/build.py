@@ -18,6 +18,7 @@ def build(
     eps: options.Eps = options.EPS,
     order: Annotated[int, typer.Option(help="The wavelets' order, for the paper build.")] = 6,
     lifting: Annotated[int, typer.Option(help="The k of the lifting to D^k, for the paper build.")] = 1,
+    device: options.Device = "cpu",
     as_json: options.Json = False,
 ) -> None:
     """Construct the neural operator for a problem or a family, and save it."""
@@ -27,7 +28,9 @@ def build(
     from fbno_operator.storage import OPERATOR_FILE
 
     OPERATOR_FILE.require_replaceable(out)
-    operator = fbno.build(problem, eps, kind.value, order=order, lifting=lifting, progress=options.progress())
+    operator = fbno.build(
+        problem, eps, kind.value, order=order, lifting=lifting, progress=options.progress(), device=device
+    )
     if operator.unsolved:
         raise fbno.SolveError(
             f"Picard's iteration does not converge to the solutions of the members {operator.unsolved}, so no "

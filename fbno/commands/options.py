@@ -40,6 +40,9 @@ BuildOption = Annotated[
 ]
 Eps = Annotated[float, typer.Option("--eps", help="The relative L2 error to reach.")]
 Member = Annotated[int, typer.Option("--member", help="Which member of the file's family.")]
+Device = Annotated[
+    str, typer.Option("--device", help="Where torch runs the operator: cpu, cuda, cuda:1, ...")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 _QUIET_SECONDS = 2  # work that ends sooner than this needs no progress lines

@@ -7,7 +7,7 @@ import typer
 
 import fbno
 
-from .options import EPS, PICTURES, File, Json, Member, progress, report, require_output, warn
+from .options import EPS, PICTURES, Device, File, Json, Member, progress, report, require_output, warn
 
 if TYPE_CHECKING:
     from fbno_problem import Array, Domain
@@ -41,6 +41,7 @@ def paths(
         Path | None, typer.Option(metavar="PATHS.npz", help="Save t, X, dW, Y and Z of every path.")
     ] = None,
     plot: Annotated[Path | None, typer.Option(metavar="PATHS.png", help="Draw the first few paths.")] = None,
+    device: Device = "cpu",
     as_json: Json = False,
 ) -> None:
     """Simulate the FBSDE up to the exit time, and give Y0, Z0 and exit statistics.
@@ -61,7 +62,7 @@ def paths(
     simulator.require_affordable(count, seed, kept=out is not None)
 
     show = progress()
-    solution, z_error = solve_with_gradient(problem, member, point, target, show, eps is not None)
+    solution, z_error = solve_with_gradient(problem, member, point, target, show, eps is not None, device)
     if z_error > target:
         shortfall = f"Y meets eps = {target:g}, but Z's estimated error is {z_error:.1e}"
         if eps is not None:

@@ -39,6 +39,7 @@ def solve(
     picture: Annotated[
         Path | None, typer.Option("--slice", help="Draw a slice of u, as PNG, SVG or PDF.")
     ] = None,
+    device: options.Device = "cpu",
     as_json: options.Json = False,
 ) -> None:
     """Solve one problem, and print u and its gradient. Under mpiexec the reference's mesh is partitioned."""
@@ -55,14 +56,20 @@ def solve(
     if saved is None:
         solver, build = solver or Solver.reference, build or Build.adapted
         solutions = fbno.solve(
-            problem, solver.value, eps, members=[member], build=build.value, progress=options.progress()
+            problem,
+            solver.value,
+            eps,
+            members=[member],
+            build=build.value,
+            progress=options.progress(),
+            device=device,
         )
     elif solver == Solver.reference:
         raise fbno.InputError(
             "--load uses a saved operator, and --with reference uses none; leave out one of them"
         )
     else:
-        solutions = on_every_rank(ranks, lambda: _with_saved(saved, problem, member, eps, build))
+        solutions = on_every_rank(ranks, lambda: _with_saved(saved, problem, member, eps, build, device))
     if not options.first_rank():
         return
     if out:
@@ -89,9 +96,9 @@ def solve(
 
 
 def _with_saved(
-    path: Path, problem: fbno.Problem, member: int, eps: float, build: Build | None
+    path: Path, problem: fbno.Problem, member: int, eps: float, build: Build | None, device: str
 ) -> AnySolutions:
-    operator = fbno.load_operator(path)
+    operator = fbno.load_operator(path, device)
     if build not in (None, operator.build):
         raise fbno.InputError(
             f"{path}: holds the {operator.build} build; leave out --build {build}, or build that"

@@ -45,6 +45,7 @@ def train(
             metavar="DIR", help="Instead, compare both starts with an FNO, and write the report here."
         ),
     ] = None,
+    device: options.Device = "cpu",
     as_json: options.Json = False,
 ) -> None:
     """Fit the neural operator to reference solutions. Resumes if it was stopped."""
@@ -52,10 +53,12 @@ def train(
     if compare is None:
         out = out or Path(f"{file.stem}.trained.safetensors")
         options.require_output(out, ".safetensors")
-    elif out or steps is not None or learning_rate is not None or start != Start.constructed:
+    elif (
+        out or steps is not None or learning_rate is not None or start != Start.constructed or device != "cpu"
+    ):
         raise fbno.InputError(
-            "--compare trains from both starts for equal --seconds, and keeps no checkpoint; "
-            "leave out --out, --start, --steps and --learning-rate"
+            "--compare trains from both starts for equal --seconds of one core, and keeps no checkpoint; "
+            "leave out --out, --start, --steps, --learning-rate and --device"
         )
     else:
         options.require_output(compare / "comparison.json", ".json")
@@ -78,6 +81,7 @@ def train(
             seconds=seconds,
             data=data,
             progress=options.progress(),
+            device=device,
             start=start.value,
             learning_rate=learning_rate,
             **shared,

@@ -10,5 +10,6 @@ from .evaluate import (
     ReducedBasis as ReducedBasis,
     specialise as specialise,
 )
+from .frozen import Device as Device, as_device as as_device
 from .network import CNO as CNO, PolynomialNetwork as PolynomialNetwork
 from .storage import load_operator as load_operator, save_operator as save_operator

@@ -4,8 +4,10 @@
 PICARD_SHARE = 0.08  # the remainder after the last step
 ALPHA_SHARE = 0.05  # the polynomial that stands for alpha
 GRID_SHARE, FAMILY_GRID_SHARE = 0.65, 0.4  # the grid and the boundary fit
+G_SHARE = 0.06  # of those: the largest misfit of the interpolant of g, which the estimate counts twice
 FAMILY_RANK_SHARE = 0.6  # all of these and the `paper` build's wavelets together, on a family's samples
 
 # The faster forms, which are measured against the network.
+CASCADE_SHARE = 0.05  # the early steps on fewer nodes, and in single precision
 REDUCED_BASIS_SHARE = 0.15  # on held-out members
 CELL_SHARES = (0.1, 0.5)  # along paths: in u, and in the gradient, whose own error is several times eps

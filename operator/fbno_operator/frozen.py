@@ -10,7 +10,9 @@ from typing import Any, ClassVar, Self, cast, dataclass_transform
 import torch
 from torch import Tensor, nn
 
-from fbno_problem import Array, Problem
+from fbno_problem import Array, InputError, Problem
+
+Device = torch.device | str
 
 TAGGED: dict[str, type[Frozen]] = {}
 """The class that each tag in a file stands for."""
@@ -65,6 +67,10 @@ class Frozen(nn.Module):
         """A module that shares every other field with this one."""
         return type(self)(**self.fields() | changes)
 
+    def forget(self) -> None:
+        """Free what is `kept` now. It may refer back to this module, and would wait for the garbage collector."""
+        self._kept.clear()
+
     def __getstate__(self) -> dict[str, Any]:
         """Pickles and copies leave out what is `kept`, which is large and holds closures."""
         return {**super().__getstate__(), "_kept": {}}  # type: ignore[no-untyped-call]
@@ -115,3 +121,14 @@ def array(values: Tensor) -> Array:
 def tensor(values: Any) -> Tensor:
     """Construction is in double precision on the CPU, whatever torch's defaults are."""
     return torch.as_tensor(values, dtype=torch.float64, device="cpu")
+
+
+def as_device(device: Device) -> torch.device:
+    """Raises InputError unless torch can compute there in double precision."""
+    try:
+        probe = torch.ones(1, dtype=torch.float64, device=device)
+        probe.item()
+    except (AssertionError, ImportError, RuntimeError, TypeError) as error:
+        reason = str(error).partition("\n")[0]
+        raise InputError(f"device = {str(device)!r} cannot be used: {reason}; try 'cpu' or 'cuda'") from None
+    return probe.device

@@ -16,7 +16,7 @@ from torch import Tensor
 from fbno_problem import InputError, Problem, Solid, write_whole
 
 from .evaluate import NeuralOperator
-from .frozen import TAGGED, Frozen
+from .frozen import TAGGED, Device, Frozen, as_device
 
 # A safetensors file starts with the length of its JSON header, which the library limits.
 _LENGTH_BYTES, _MAX_HEADER_BYTES = 8, 10**8
@@ -95,10 +95,10 @@ def save_operator(operator: NeuralOperator, file: str | PathLike[str]) -> None:
     OPERATOR_FILE.write(file, flatten(operator, "", tensors), tensors)
 
 
-def load_operator(file: str | PathLike[str]) -> NeuralOperator:
-    """The saved operator, on the CPU."""
+def load_operator(file: str | PathLike[str], device: Device = "cpu") -> NeuralOperator:
+    """The saved operator, wherever it was built."""
     operator: NeuralOperator = restore(*OPERATOR_FILE.read(file))
-    return operator
+    return operator.to(as_device(device))
 
 
 def _digest(layout: str, tensors: Mapping[str, Tensor]) -> str:
@@ -163,7 +163,8 @@ def _from_version_1(entry: Any) -> Any:
     match entry:
         case {"module": str(name), "fields": dict(fields)}:
             tags = [tag for key, tag in _VERSION_1[name].items() if key is None or fields[key] is not None]
-            return {"tag": tags[0], "fields": _from_version_1(fields)}
+            added = {"cascade": list[int]()} if name == "NeuralOperator" else {}
+            return {"tag": tags[0], "fields": _from_version_1(fields) | added}
         case dict():
             return {key: _from_version_1(value) for key, value in entry.items()}
     return entry

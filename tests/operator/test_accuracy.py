@@ -29,7 +29,7 @@ TIGHTER = (
     "flat-data-radial",
     "flat-data-nonradial",
 )
-BEYOND_THE_LIMITS = ("charge-on-constant", "charge-on-constant-3d", "dead-core")
+BEYOND_THE_LIMITS = ("dead-core",)
 
 
 @pytest.mark.parametrize("name", BEYOND_THE_LIMITS)

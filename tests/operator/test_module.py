@@ -20,6 +20,7 @@ from known import CASES, problem, relative
 DISC = Ball(radius=1, dimension=2)
 TASK = problem(DISC, gamma=[[1, 0.2], [0.2, 0.8]], alpha="(1 + x/2)*u^2", f0="-cos(x)", g="0.2*y")
 POINTS = DISC.interior(12)
+ROUNDING = 1e-9  # the kernel's sums cancel by six digits
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +38,7 @@ def test_every_form_of_input_gives_the_same(operator):
         ([TASK.f0], [TASK.g]),
     ]
     for f0, g in forms:
-        assert relative(operator(f0, g, torch.from_numpy(POINTS)), expected) < 1e-13
+        assert relative(operator(f0, g, torch.from_numpy(POINTS)), expected) < ROUNDING
 
 
 @pytest.mark.parametrize(
@@ -104,7 +105,7 @@ def test_given_coefficients_replace_alpha(operator):
             operator(TASK.f0, TASK.g, POINTS, alpha=[0, 0, "1 + x/2"]),
             operator(TASK.f0, TASK.g, POINTS).numpy(),
         )
-        < 1e-13
+        < ROUNDING
     )
     linear = problem(DISC, gamma=TASK.gamma, f0="-cos(x)", g="0.2*y")
     assert (
@@ -130,6 +131,24 @@ def test_it_nests_converts_and_restores_its_state():
     single = first.to(torch.float32)["solver"](TASK.f0, TASK.g, POINTS)
     assert single.dtype == torch.float32
     assert relative(single, expected.numpy()) < 1e-5
+
+
+@pytest.mark.parametrize("on_grid", [False, True])
+def test_in_single_precision_every_way_of_calling_keeps_five_digits(on_grid, build_on_grid):
+    operator = (build_on_grid if on_grid else fbno_operator.build)(TASK, 1e-4)
+    expected = operator(TASK.f0, TASK.g, POINTS).numpy()
+    many, layer = [TASK.f0] * 500, torch.nn.Linear(2, 1)
+    single = operator.float()
+    for u in (
+        single(many, TASK.g, POINTS),
+        single.at(POINTS)(many, TASK.g),
+        single.at(POINTS).float()(-single.source_points[:, 0].cos(), TASK.g),
+        single(TASK.f0, lambda x: 0.2 * x[:, 1] + 0 * layer(x)[:, 0], POINTS).detach(),
+        single.layer_by_layer(TASK.f0, TASK.g, POINTS).detach(),
+    ):
+        assert u.dtype == torch.float32
+        assert relative(u[-1:], expected) < 1e-5
+    assert single.double()(TASK.f0, TASK.g, POINTS).dtype == torch.float64
 
 
 @pytest.mark.parametrize("kind", ["adapted", "paper"])

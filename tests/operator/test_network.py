@@ -21,7 +21,7 @@ POINTS = DISC.interior(40)
 def picard_by_hand(operator, steps):
     """v_(j+1) = w_g + G[alpha(., v_j) - f0] from v_0 = 0, with alpha evaluated by NumPy."""
     green, task = operator.green, operator.problem
-    nodes, boundary = (operator.box.physical(t).numpy() for t in (green.grid.nodes, green.harmonics.points))
+    nodes, boundary = (operator.box.physical(t).numpy() for t in (green.grid.nodes, green.boundary_nodes))
     w_g = green.extend(torch.from_numpy(evaluate(task.g, boundary))[None])
     v = np.zeros(len(nodes))
     for _ in range(steps):
@@ -56,12 +56,14 @@ def test_the_layers_take_exactly_j_picard_steps(degree, steps):
         ("1e-12*u^3", 1e6, False),
     ],
 )
-def test_beyond_the_paper_the_fast_form_is_still_the_network(alpha, scale, damped):
+def test_beyond_the_paper_the_fast_form_is_still_the_network(alpha, scale, damped, build_on_grid):
     task = problem(DISC, alpha=alpha, f0=-scale, g=f"{scale}*0.3*x")
-    operator = fbno_operator.build(task, 1e-5)
-    assert (operator.damping < 1) == damped
-    layers = operator.layer_by_layer(task.f0, task.g, POINTS)[0].detach()
-    assert relative(layers, operator(task.f0, task.g, POINTS)[0].numpy()) < 1e-9
+    # The kernel's sums cancel by six digits, and a strong alpha enlarges their rounding.
+    for build, rounding in ((build_on_grid, 1e-9), (fbno_operator.build, 1e-7 if damped else 1e-9)):
+        operator = build(task, 1e-5)
+        assert (operator.damping < 1) == damped
+        layers = operator.layer_by_layer(task.f0, task.g, POINTS)[0].detach()
+        assert relative(layers, operator(task.f0, task.g, POINTS)[0].numpy()) < rounding
 
 
 @pytest.mark.parametrize("lifting", [1, 3])

@@ -25,8 +25,8 @@ TASK = problem(DISC, alpha="u^2", f0="-cos(x)", g="0.2*y")
 
 
 @pytest.fixture(scope="module")
-def operator():
-    return fbno_operator.build(TASK, 1e-5)
+def operator(build_on_grid):
+    return build_on_grid(TASK, 1e-5)
 
 
 def test_fields_are_declared_and_fixed(operator):
@@ -63,7 +63,7 @@ def test_only_the_last_results_are_kept():
 
 # Files and state_dicts hold these. A change needs a new format version, and a migration in storage.py.
 VERSION_2 = {
-    "operator": "problem eps error_estimate unsolved box green checker reaction steps damping lifting",
+    "operator": "problem eps error_estimate unsolved box green checker reaction steps damping lifting cascade",
     "box": "centre matrix widths scale",
     "nodes": "nodes",
     "grid": "nodes shape index",
@@ -79,6 +79,13 @@ VERSION_2 = {
     "harmonic-fit": "poles points analysis triangle checks check_weights",
     "poles": "positions widths",
     "error-estimator": "volume samples probes boundary_probes",
+    "weighted-nodes": "nodes weights",
+    "gaussian-kernel": "widths weights rates envelopes centres",
+    "kernel-interpolation": "kernel nodes factor",
+    "kernel-potentials": "interpolation scale",
+    "kernel-potential": "grid potentials",
+    "kernel-green": "volume harmonics boundary precision",
+    "nested-estimator": "volume samples probes boundary_probes weights sample_weights probe_weights boundary coarse",
     "reaction": "centre radius size degree terms constants",
     "wavelet-reaction": "centre radius size degree terms constants frame expansion",
 }

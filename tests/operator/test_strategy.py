@@ -29,7 +29,7 @@ def test_the_larger_error_is_refined_and_one_far_smaller_waits(interior, boundar
 
 
 def test_the_finest_grid_is_an_obstacle_only_once_the_boundary_is_the_smaller_error():
-    assert "grid's limit" in next_level([level(1e-3, 5e-4, FINEST)], TARGET, FINEST, None).obstacle
+    assert "nodes" in next_level([level(1e-3, 5e-4, FINEST)], TARGET, FINEST, None).obstacle
     assert next_level([level(5e-4, 1e-3, FINEST)], TARGET, FINEST, None) == NextLevel(boundary=True)
 
 

@@ -62,12 +62,12 @@ def test_a_saved_operator_with_a_pole_inside_loads_and_gives_no_answer(operator,
         broken(-1, 0, POINTS, check=check)
 
 
-def test_the_estimate_sees_short_waves_that_the_convolution_drops(monkeypatch):
+def test_the_estimate_sees_short_waves_that_the_convolution_drops(monkeypatch, build_on_grid):
     task, centre = case("charge-alone"), np.array([0.3, 0.2])
     with monkeypatch.context() as patch:
         patch.setattr("fbno_operator.green.convolution._SPARE_FACTORS", -1000)
         patch.setattr(Convolution, "whole", lambda self, _: self)
-        lossy = fbno_operator.build(task, 1e-3)
+        lossy = build_on_grid(task, 1e-3)
     lossy = lossy.to(torch.float64)  # forgets what it derived
     points = DISC.interior(10_000, seed=5)
     squares, images = (((points - at) ** 2).sum(axis=1) for at in (centre, centre / (centre @ centre)))
@@ -82,11 +82,26 @@ def test_the_estimate_sees_short_waves_that_the_convolution_drops(monkeypatch):
     [{"f0": f"-{CHARGE}"}, {"f0": f"-1 - {CHARGE}"}, {"f0": -1, "alpha": f"-u*{CHARGE}"}],
     ids=["alone", "on a constant", "in alpha"],
 )
-def test_a_feature_that_no_grid_resolves_is_refused_at_the_first(equation):
+def test_a_feature_that_no_grid_resolves_is_refused_at_the_first(equation, build_on_grid):
     lines = []
     with pytest.raises(AccuracyError, match=r"feature at \(0\.(3|29).*reference"):
-        fbno_operator.build(problem(DISC, **equation), progress=lines.append)
+        build_on_grid(problem(DISC, **equation), progress=lines.append)
     assert not lines
+
+
+@pytest.mark.parametrize(("background", "in_alpha"), [(0, False), (1, False), (1, True)])
+def test_scattered_nodes_resolve_such_a_feature(background, in_alpha):
+    """Away from it, u is the background's plus a multiple of the disc's Green function."""
+    equation = {"f0": -1, "alpha": f"-u*{CHARGE}"} if in_alpha else {"f0": f"-{background} - {CHARGE}"}
+    centre = np.array([0.3, 0.2])
+    squares, images = (((POINTS - at) ** 2).sum(axis=1) for at in (centre, centre / (centre @ centre)))
+    green = (np.log(images * (centre @ centre) / squares) - exp1(squares / 0.001**2)) / (4 * np.pi)
+    rest = fbno_operator.solve(problem(DISC, **equation), 1e-3).evaluate(POINTS)[0]
+    rest -= background * (1 - (POINTS**2).sum(axis=1)) / 4
+    # A sink's strength is u under it, which its own potential lowers: to first order in its variation, by this.
+    own = (np.log((1 - centre @ centre) ** 2 / (2 * 0.001**2)) + np.euler_gamma) / (4 * np.pi)
+    strength = -(1 - centre @ centre) / 4 / (1 + own) if in_alpha else 1
+    assert relative(rest, strength * green) < (5e-3 if in_alpha else 2e-3)
 
 
 def test_a_narrow_peak_of_alpha_in_u_is_refused_only_if_u_reaches_it():
@@ -178,7 +193,7 @@ def test_an_offset_costs_the_gradient_no_digits(alpha, offset):
 def test_a_constant_solution_needs_no_fine_grid():
     solution = fbno_operator.solve(problem(DISC, alpha="300 - u", g=300))
     assert solution.evaluate(POINTS) == pytest.approx(300, rel=1e-11)
-    assert solution.details["nodes"] < 100
+    assert solution.details["nodes"] <= 100
 
 
 def test_slow_convergence_is_given_up_before_the_finest_grid():

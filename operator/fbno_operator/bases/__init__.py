@@ -8,6 +8,7 @@ from .combination import (
     Linear as Linear,
     add_up as add_up,
 )
+from .gaussians import Interpolation as Interpolation, Potentials as Potentials
 from .grid import (
     Grid as Grid,
     Nodes as Nodes,
@@ -17,6 +18,16 @@ from .grid import (
     thin as thin,
     ticks as ticks,
     uniform as uniform,
+)
+from .scattered import (
+    Patch as Patch,
+    WeightedNodes as WeightedNodes,
+    choose_nodes as choose_nodes,
+    importance as importance,
+    make_kernel as make_kernel,
+    narrowed as narrowed,
+    quadrature as quadrature,
+    wider as wider,
 )
 from .tensor_basis import (
     BLOCK as BLOCK,

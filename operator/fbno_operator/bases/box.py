@@ -6,6 +6,7 @@ of the identity. Points are in box coordinates unless it is said otherwise.
 
 import numpy as np
 import torch
+from scipy.spatial import KDTree
 from torch import Tensor
 
 from fbno_problem import Array, Domain, Surface
@@ -40,8 +41,8 @@ class Box(Frozen, tag="box"):
 class Geometry:
     """A domain as seen from its box, for construction."""
 
-    def __init__(self, domain: Domain, gamma: Array) -> None:
-        self.domain, self.dimension = domain, domain.dimension
+    def __init__(self, domain: Domain, gamma: Array, device: torch.device | str = "cpu") -> None:
+        self.domain, self.dimension, self.device = domain, domain.dimension, torch.device(device)
         # Along these axes an ellipsoid stays an ellipsoid that touches every face of its box.
         stretch = np.diag(domain.stretch)
         values, vectors = np.linalg.eigh(stretch @ np.linalg.inv(gamma) @ stretch)
@@ -53,22 +54,30 @@ class Geometry:
         self.centre: Array = domain.origin + np.linalg.solve(whiten, middle)
         self.matrix: Array = whiten / half[:, None]
         self.box = Box(
-            centre=tensor(self.centre),
-            matrix=tensor(self.matrix),
-            widths=tensor(self.widths),
+            centre=self.tensor(self.centre),
+            matrix=self.tensor(self.matrix),
+            widths=self.tensor(self.widths),
             scale=float(half.max() ** 2),
         )
         # The box's sides before the domain was stretched and gamma removed: what a grid should follow.
         sides = half / np.sqrt(values)
         self.proportions: Array = sides / np.exp(np.log(sides).mean())
+        self._samples = (samples - middle) / half.max()
         radii = np.linalg.norm(samples - middle, axis=1) / half.max()
         self.diameter = float(2 * radii.max() * _MARGIN[self.dimension])
         self.area = float(self.boundary(_SAMPLES).weights.sum())
         self.volume = float(domain.volume * abs(np.linalg.det(self.matrix)) * self.widths.prod())
 
+    def tensor(self, values: Array) -> Tensor:
+        return tensor(values).to(self.device)
+
     def physical(self, points: Array) -> Array:
         result: Array = points @ np.linalg.inv(self.matrix).T + self.centre
         return result
+
+    def depths(self, points: Array) -> Array:
+        """Roughly, the distances to the boundary of points in isotropic coordinates."""
+        return np.asarray(KDTree(self._samples, balanced_tree=False).query(points, eps=0.2)[0])
 
     def interior(self, count: int, seed: int = 0) -> Array:
         """Evenly spread points, in box coordinates."""

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..frozen import Frozen
-from .grid import Grid, Nodes
+from .grid import Nodes
 
 Linear = Callable[[Tensor], Tensor]
 """From (batch, inputs) to (batch, outputs)."""
@@ -27,7 +27,7 @@ class Basis(Frozen):
         """From coefficients to values, at points that are used again and again."""
         return partial(self.forward, points=points)
 
-    def on_grid(self, coefficients: Tensor, grid: Grid, derivative: Derivative = ()) -> Tensor:
+    def on_grid(self, coefficients: Tensor, grid: Nodes, derivative: Derivative = ()) -> Tensor:
         """At a grid's inner nodes."""
         return self.forward(coefficients, grid.nodes[: grid.inner], derivative)
 
@@ -59,13 +59,13 @@ class Combination:
         """Shape (batch, nodes)."""
         return add_up(basis.on_nodes(part, grid) for basis, part in self.terms.items())
 
-    def gradient(self, grid: Grid) -> Tensor:
-        """In box coordinates, at a grid's inner nodes. Shape (batch, nodes, d)."""
+    def gradient(self, grid: Nodes) -> Tensor:
+        """In box coordinates, at the inner nodes. Shape (batch, nodes, d)."""
 
         def along(axis: int) -> Tensor:
             return add_up(basis.on_grid(part, grid, (axis,)) for basis, part in self.terms.items())
 
-        return torch.stack([along(axis) for axis in range(len(grid.shape))], dim=2)
+        return torch.stack([along(axis) for axis in range(grid.nodes.shape[1])], dim=2)
 
 
 def add_up(terms: Iterable[Tensor]) -> Tensor:

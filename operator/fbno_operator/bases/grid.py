@@ -23,6 +23,19 @@ class Nodes(Frozen, tag="nodes"):
         """How many of the first nodes lie inside the domain."""
         return len(self.nodes)
 
+    def mean(self, values: Tensor) -> Tensor:
+        """Over the domain, for each row of values at the nodes."""
+        return values[..., : self.inner].mean(dim=-1)
+
+    def shares(self) -> Array:
+        """Of the domain, that each inner node stands for."""
+        return np.full(self.inner, 1 / self.inner)
+
+    @kept()
+    def tree(self, box: Box) -> KDTree:
+        """Of the inner nodes, in the user's coordinates."""
+        return KDTree(array(box.physical(self.nodes[: self.inner])))
+
 
 class Grid(Nodes, tag="grid"):
     """The cell centres of a uniform grid that lie inside the domain, followed by some boundary nodes."""
@@ -39,11 +52,6 @@ class Grid(Nodes, tag="grid"):
     @kept()
     def boundary_nodes(self) -> Tensor:
         return self.nodes[self.inner :]
-
-    @kept()
-    def tree(self, box: Box) -> KDTree:
-        """Of the inner nodes, in the user's coordinates."""
-        return KDTree(array(box.physical(self.nodes[: self.inner])))
 
     def ticks(self, axis: int) -> Tensor:
         return self.nodes.new_tensor(ticks(self.shape[axis]))

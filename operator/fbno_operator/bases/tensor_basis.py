@@ -13,7 +13,7 @@ from fbno_problem import Array
 
 from ..frozen import kept, tensor
 from .combination import Basis, Derivative, Linear
-from .grid import Grid, Nodes
+from .grid import Grid, Nodes, uniform
 
 BLOCK = 2**20
 """Entries in a temporary array. Large work is cut into pieces of this size, which stay in cache."""
@@ -96,8 +96,9 @@ class TensorBasis(Basis, tag="tensor-basis"):
     def _tables(self, grid: Grid, derivative: Derivative) -> list[Tensor]:
         return [self.table(i, grid.ticks(i), derivative.count(i)) for i in range(len(self.shape))]
 
-    def on_grid(self, coefficients: Tensor, grid: Grid, derivative: Derivative = ()) -> Tensor:
+    def on_grid(self, coefficients: Tensor, grid: Nodes, derivative: Derivative = ()) -> Tensor:
         """The same sums at a grid's inner nodes, one axis at a time."""
+        grid = uniform(grid)
         tables = self._tables(grid, derivative)
         blocks = self.filled(coefficients).split(max(BLOCK // math.prod(grid.shape), 1))
         return torch.cat([along_last_axes(block, tables).index_select(0, grid.index).T for block in blocks])

@@ -118,4 +118,4 @@ def greedy_least_squares(gram: Tensor, moments: Tensor, count: int) -> Tensor:
         chosen.append(best)
         usable = unexplained > _INDEPENDENT * gram.diagonal().clamp(min=1e-3 * gram[0, 0])
         best = int(torch.where(usable, residual.square().sum(dim=1) / unexplained, -1).argmax())
-    return torch.tensor(chosen)
+    return torch.tensor(chosen, device=gram.device)

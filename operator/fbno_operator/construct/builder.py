@@ -10,14 +10,21 @@ import torch
 
 from fbno_problem import DEFAULT_EPS, AccuracyError, InputError, Problem, Progress, SolveError, require_eps
 
-from ..bases import DEFAULT_ORDER, require_frame
+from ..bases import DEFAULT_ORDER, Geometry, require_frame
 from ..budget import FAMILY_RANK_SHARE
-from ..evaluate import OTHER_BRANCH, UNDEFINED, NeuralOperator, OperatorSolutions
-from .factory import DICTIONARIES, OperatorFactory, RankSequence
+from ..evaluate import OTHER_BRANCH, UNDEFINED, Inputs, NeuralOperator, OperatorSolutions
+from ..frozen import Device, as_device
+from .factory import DICTIONARIES, OperatorFactory, RankSequence, target_for
+from .grid_levels import GridLevels
+from .levels import Levels, RefinementLevel
+from .refinement import Refinement
+from .scattered_levels import ScatteredLevels
+from .strategy import LevelErrors
 
 BUILDS = ("adapted", "paper")
 # For two minutes and 8 GB. Each wavelet is convolved once on the grid, so that build affords fewer nodes.
 _MAX_NODES = {"adapted": 200_000, "paper": 30_000}
+_LEAST_SCATTERED = 1e-7  # below this eps, rounding stops scattered nodes, and a grid goes on
 _RANDOM_SAMPLES, _CORNERS, _SEARCHED = 8, 16, 1024
 
 
@@ -44,6 +51,7 @@ def build(
     order: int = DEFAULT_ORDER,
     lifting: int = 1,
     progress: Progress | None = None,
+    device: Device = "cpu",
 ) -> NeuralOperator:
     """Construct the operator that meets `eps` for the problem's data, or for a sample of its family.
 
@@ -58,30 +66,74 @@ def build(
     if build == "adapted" and (order, lifting) != (DEFAULT_ORDER, 1):
         raise InputError("the wavelets' order and lifting belong to the paper build; ask for that build")
     members, progress = sample_members(problem) if members is None else members, progress or (lambda _: None)
+    geometry, inputs = (
+        Geometry(problem.domain, problem.gamma, as_device(device)),
+        Inputs.of_members(problem, members),
+    )
+    target = target_for(problem, members, eps)
+
+    def refined(levels: Levels) -> RefinementLevel:
+        return Refinement(levels, geometry, inputs, target, progress, eps).run()
+
+    def finished(level: RefinementLevel) -> NeuralOperator:
+        factory = OperatorFactory(problem, members, eps, level, geometry)
+        return _finished(factory, build, order, lifting, progress)
+
     with torch.no_grad():
-        factory = OperatorFactory(
-            problem, members, eps, build == "adapted", progress, _MAX_NODES[build], final=True
-        )
-        operator = factory.converged()
-        solutions = operator.solve_members(problem, factory.members)
-        if solutions.cause in (UNDEFINED, OTHER_BRANCH):
-            raise SolveError(solutions.cause)
-        error, obstacle = float(solutions.error_estimate.max()), factory.level.obstacle
-        if build == "paper" and error <= eps:
-            operator, error = _least_wavelets(factory, order, lifting, progress)
-            obstacle = f"the limit of {operator.rank} wavelets"
-    if not error <= eps:
-        obstacle = obstacle or "the polynomial that stands for alpha, or the depth"
-        hint = (
-            " It suits data that vanish at the boundary; try the adapted build." if build == "paper" else ""
-        )
-        if solutions.cause:
-            hint = f" {solutions.cause.capitalize()}; use the reference."
-        raise AccuracyError(
-            f"eps = {eps:g} is out of reach for the {build} build: it gets to {error:.1e}, and is then "
-            f"stopped by {obstacle}.{hint}"
-        )
-    return operator.replace(error_estimate=error)
+        scattered = None
+        if build == "adapted" and eps >= _LEAST_SCATTERED:
+            try:
+                scattered = refined(ScatteredLevels(geometry, inputs, target))
+                return finished(_within(scattered, eps))
+            except SolveError as error:
+                if scattered and _lacks_poles(
+                    scattered.errors, eps
+                ):  # a grid needs them too, and may have fewer
+                    raise
+                progress(f"operator: trying a grid, because on scattered nodes {error}")
+        level = refined(GridLevels(geometry, inputs, target, build == "adapted", _MAX_NODES[build], eps))
+        if scattered and eps < scattered.errors.total < level.errors.total:
+            level = scattered
+        return finished(_within(level, eps, build))
+
+
+def _lacks_poles(errors: LevelErrors, eps: float) -> bool:
+    return errors.boundary > max(eps, errors.interior) and not errors.unresolved
+
+
+def _within(level: RefinementLevel, eps: float, build: str = "adapted") -> RefinementLevel:
+    """Raises AccuracyError if no network on it can meet eps."""
+    if build == "adapted" and not level.errors.total <= eps and not level.errors.unresolved:
+        raise _out_of_reach(eps, build, level.errors.total, level.obstacle)
+    return level
+
+
+def _out_of_reach(eps: float, build: str, error: float, obstacle: str, hint: str = "") -> AccuracyError:
+    return AccuracyError(
+        f"eps = {eps:g} is out of reach for the {build} build: it gets to {error:.1e}, and is then "
+        f"stopped by {obstacle}.{hint}"
+    )
+
+
+def _finished(
+    factory: OperatorFactory, build: str, order: int, lifting: int, progress: Progress
+) -> NeuralOperator:
+    """The operator, if it meets eps on the samples."""
+    operator, eps = factory.converged(), factory.eps
+    solutions = operator.solve_members(factory.problem, factory.members)
+    if solutions.cause in (UNDEFINED, OTHER_BRANCH):
+        raise SolveError(solutions.cause)
+    error, obstacle = float(solutions.error_estimate.max()), factory.level.obstacle
+    if build == "paper" and error <= eps:
+        operator, error = _least_wavelets(factory, order, lifting, progress)
+        obstacle = f"the limit of {operator.rank} wavelets"
+    if error <= eps:
+        return operator.replace(error_estimate=error)
+    obstacle = obstacle or "the polynomial that stands for alpha, or the depth"
+    hint = " It suits data that vanish at the boundary; try the adapted build." if build == "paper" else ""
+    if solutions.cause:
+        hint = f" {solutions.cause.capitalize()}; use the reference."
+    raise _out_of_reach(eps, build, error, obstacle, hint)
 
 
 def solve(
@@ -91,11 +143,12 @@ def solve(
     progress: Progress | None = None,
     *,
     kind: str = "adapted",
+    device: Device = "cpu",
 ) -> OperatorSolutions:
     """Build an operator for these members and apply it. Raises as `build` does, if any of them fails."""
     sample = list(members) if len(members) <= _RANDOM_SAMPLES + _CORNERS else sample_members(problem)
     while True:
-        operator = build(problem, eps, kind, members=sample, progress=progress)
+        operator = build(problem, eps, kind, members=sample, progress=progress, device=device)
         solutions = operator.solve_members(problem, members)
         worst = np.argsort(-solutions.error_estimate)[:_RANDOM_SAMPLES]
         missed = [members[i] for i in worst if not solutions.ok[i] and members[i] not in sample]

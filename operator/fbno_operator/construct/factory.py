@@ -12,12 +12,15 @@ from torch import Tensor
 
 from fbno_problem import Problem, Progress, polynomial_in
 
-from ..bases import make_frame
+from ..bases import Geometry, make_frame
 from ..budget import ALPHA_SHARE, FAMILY_GRID_SHARE, GRID_SHARE, PICARD_SHARE
-from ..evaluate import MAX_STEPS, Inputs, NeuralOperator, fixed_point, rms, spectral_radius
-from ..green import Expansion, Green, SubtractedPotential
+from ..evaluate import MAX_STEPS, Inputs, NeuralOperator, fixed_point, plan_cascade, rms, spectral_radius
+from ..green import Expansion, FourierPotential, Green, KernelGreen, SubtractedPotential
 from ..network import Reaction, WaveletReaction, make_reaction
+from .grid_levels import GridLevels
+from .levels import RefinementLevel
 from .refinement import Refinement
+from .strategy import ridge_for
 
 _ROUNDING = 1e-13
 _RANK_RATIO = 1.12  # between the ranks that a search tries
@@ -33,26 +36,18 @@ class RankSequence:
 
 
 class OperatorFactory:
-    """It refines for some members, and then fixes alpha's polynomial and the depth."""
+    """It fixes alpha's polynomial and the depth on a refined level."""
 
     def __init__(
         self,
         problem: Problem,
         members: Sequence[int],
         eps: float,
-        subtract: bool,
-        progress: Progress,
-        max_nodes: int,
-        final: bool = False,
+        level: RefinementLevel,
+        geometry: Geometry,
     ) -> None:
-        """A `final` one is for a user, who needs eps or a quick refusal. A study takes the best that there is."""
-        self.problem, self.eps = problem, eps
-        share = FAMILY_GRID_SHARE if len(members) < problem.size else GRID_SHARE
-        inputs = Inputs.of_members(problem, members)
-        refinement = Refinement(
-            problem, inputs, share * eps, subtract, progress, max_nodes, eps if final else None
-        )
-        self.geometry, self._ridge, self.level = refinement.geometry, refinement.tolerance, refinement.run()
+        """From the level that a refinement for these members ended at."""
+        self.problem, self.eps, self.geometry, self.level = problem, eps, geometry, level
         end = self.level.fixed_point
         self.members = [member for member, good in zip(members, end.converged, strict=True) if good]
         self._unsolved = sorted({*members} - {*self.members})
@@ -68,6 +63,28 @@ class OperatorFactory:
             if (steps := self._fewest_steps(from_zero, shares)) is not None:
                 break
         self._steps = steps or self.level.fixed_point.steps
+
+    @classmethod
+    def on_grid(
+        cls,
+        problem: Problem,
+        members: Sequence[int],
+        eps: float,
+        subtract: bool,
+        progress: Progress,
+        max_nodes: int,
+    ) -> OperatorFactory:
+        """For a study, which takes the best grid that there is, and then seeks the least rank on it."""
+        geometry, inputs = Geometry(problem.domain, problem.gamma), Inputs.of_members(problem, members)
+        target = target_for(problem, members, eps)
+        levels = GridLevels(geometry, inputs, target, subtract, max_nodes, None)
+        return cls(
+            problem,
+            members,
+            eps,
+            Refinement(levels, geometry, inputs, target, progress, None).run(),
+            geometry,
+        )
 
     def _polynomial(self, from_zero: bool, shares: Tensor) -> Reaction:
         green, picard, u = self.level.green, self.level.picard, self._u
@@ -118,20 +135,30 @@ class OperatorFactory:
             steps=steps or self._steps,
             damping=self.level.fixed_point.damping,
             lifting=lifting,
+            cascade=[],
         )
 
     def converged(self) -> NeuralOperator:
         """The operator with the whole harmonic frame."""
-        return self._assemble(self.level.green, self._reaction)
+        level = self.level
+        operator = self._assemble(level.green, self._reaction)
+        if not isinstance(level.green, KernelGreen):
+            return operator
+        counts = plan_cascade(
+            level.green, level.picard, self.sources, self.eps * level.shares, operator.steps
+        )
+        return operator.replace(cascade=counts)
 
     def harmonic_sequences(self) -> list[Callable[[], RankSequence]]:
         """For no polynomial subtraction and then for each even degree, the operators by the rank of Psi."""
-        volume = self.level.volume
+        volume = self.level.green.volume
+        assert isinstance(volume, FourierPotential), "the search for the least rank needs a grid"
+        ridge = ridge_for(FAMILY_GRID_SHARE * self.eps)
         highest = volume.subtraction.degree if isinstance(volume, SubtractedPotential) else -1
 
         def sequence(degree: int) -> RankSequence:
             plain = volume.convolution_only()
-            own = plain if degree < 0 else plain.subtracting(self.geometry, degree, self._ridge)
+            own = plain if degree < 0 else plain.subtracting(self.geometry, degree, ridge)
             green = self.level.green.replace(volume=own)
             sizes = [0, *ranks_up_to(green.psi_rank)]
             return RankSequence(sizes, lambda rank: self._assemble(green.truncated(rank), self._reaction))
@@ -163,10 +190,18 @@ class OperatorFactory:
         tilted = (self.sources[:, None] / norms[:, None] * tilts).flatten(0, 1)
         responses = green.psi(tilted).at(points) / len(u) ** 0.5
         # G damps a coefficient's misfit, which oscillates, some ten times more than the coefficient itself.
-        exponents, exit_time = torch.arange(reaction.degree + 1)[:, None], green(torch.ones_like(u[:1])).max()
+        exponents, exit_time = (
+            torch.arange(reaction.degree + 1).to(u.device)[:, None],
+            green(torch.ones_like(u[:1])).max(),
+        )
         powers = ((u - reaction.centre) / reaction.radius)[:, None] ** exponents
         shares = (powers.square().mean(dim=2).sqrt() / norms).amax(dim=0) * exit_time
         return torch.cat([responses, 0.1 * shares[:, None] * self._coefficients(points)])
+
+
+def target_for(problem: Problem, members: Sequence[int], eps: float) -> float:
+    """For the nodes and the boundary fit. A family's other members need room."""
+    return eps * (FAMILY_GRID_SHARE if len(members) < problem.size else GRID_SHARE)
 
 
 def ranks_up_to(largest: int) -> list[int]:

@@ -1,22 +1,30 @@
 """From (f0, g) to u: Picard's iteration, its plan and checks, and the reduced basis. Start at neural_operator.py."""
 
+from .cascade import plan_cascade as plan_cascade
 from .estimator import (
     SAFETY as SAFETY,
     ErrorCheck as ErrorCheck,
     ErrorEstimator as ErrorEstimator,
     Estimate as Estimate,
-    make_estimator as make_estimator,
 )
 from .flow import leads_to as leads_to
+from .grid_check import (
+    GridCheck as GridCheck,
+    GridEstimator as GridEstimator,
+    make_grid_estimator as make_grid_estimator,
+    seen_width as seen_width,
+)
 from .inputs import (
     Function as Function,
     Inputs as Inputs,
     Parameters as Parameters,
     SampledInputs as SampledInputs,
 )
+from .nested_check import NestedPoints as NestedPoints
 from .neural_operator import NeuralOperator as NeuralOperator
 from .picard import (
     MAX_STEPS as MAX_STEPS,
+    SLOW as SLOW,
     FixedPoint as FixedPoint,
     Picard as Picard,
     best_damping as best_damping,
@@ -33,4 +41,4 @@ from .solutions import (
     UNDEFINED as UNDEFINED,
     OperatorSolutions as OperatorSolutions,
 )
-from .unresolved import UnresolvedFeatures as UnresolvedFeatures, seen_width as seen_width
+from .unresolved import UnresolvedFeatures as UnresolvedFeatures

@@ -31,7 +31,7 @@ class AtPoints(Frozen):
         check: bool = True,
     ) -> Tensor:
         """u with the shape (members, points)."""
-        u, solutions = self.solve_inputs(Inputs(self.operator.problem, f0, g, alpha, parameters), check)
+        u, solutions = self.solve_inputs(self.operator.inputs(f0, g, alpha, parameters), check)
         if check:
             solutions.require_accurate()
         return u
@@ -46,4 +46,5 @@ class AtPoints(Frozen):
     @kept()
     def _outputs(self) -> list[LinearMap]:
         green = self.operator.green
-        return [green.onto([self.points]), green.harmonics.poles.onto(self.points)]
+        points = self.points.to(green.grid.nodes)
+        return [green.onto([points]), green.extension_onto(points)]

@@ -1,6 +1,7 @@
 """What a constructed operator consists of: its parts, its sample points, its Picard step, its layers and its size."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -12,8 +13,10 @@ from fbno_problem.domains import show_point
 
 from ..bases import Box
 from ..frozen import Frozen, array, kept
-from ..green import Green, LinearMap
+from ..green import Green, KernelGreen, LinearMap, single_is_exact
 from ..network import CNO, Reaction, horner, picard_layers
+from .cascade import Cascade
+from .coupling import CouplingTable
 from .estimator import ErrorCheck, ErrorEstimator
 from .inputs import Function, Inputs, Parameters, SampledInputs
 from .picard import Picard
@@ -36,26 +39,44 @@ class ConstructedNetwork(Frozen, keys={"estimator": "checker"}):
     steps: int
     damping: float
     lifting: int
+    cascade: list[int]
+    """How many leading nodes each step needs, from the last step but one backwards. Empty if all need all."""
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], *args: Any, **kwargs: Any) -> Any:
+        """On scattered nodes sums cancel by six digits, so another type changes only what a caller is given."""
+        if not isinstance(self.green, KernelGreen):
+            return super()._apply(fn, *args, **kwargs)
+
+        def move(values: Tensor) -> Tensor:
+            moved = fn(values)
+            return moved if moved.dtype == values.dtype or not values.numel() else values.to(moved.device)
+
+        return super()._apply(move, *args, **kwargs)
+
+    def inputs(
+        self, f0: Function, g: Function, alpha: Sequence[Function] | None, parameters: Parameters | None
+    ) -> Inputs:
+        return Inputs(self.problem, f0, g, alpha, parameters, self.green.dtype)
 
     @property
     @kept()
     def check(self) -> ErrorCheck:
-        return ErrorCheck(self.estimator, self.green, self.box)
+        return self.estimator.applied_to(self.green, self.box)
 
     @property
     def source_points(self) -> Tensor:
-        """Where a tensor gives f0: the grid's nodes, then the points that the error estimate reads."""
-        return self.check.source_points.clone()
+        """Where a tensor gives f0: the nodes, then the points that the error estimate reads."""
+        return self.check.source_points.to(self.green.dtype, copy=True)
 
     @property
     def boundary_points(self) -> Tensor:
         """Where a tensor gives g."""
-        return self.check.boundary_points.clone()
+        return self.check.boundary_points.to(self.green.dtype, copy=True)
 
     @property
     def own_points(self) -> tuple[Tensor, Tensor]:
         """The first of those two, which the network itself reads."""
-        nodes, fitted = len(self.green.grid.nodes), len(self.green.harmonics.points)
+        nodes, fitted = len(self.green.grid.nodes), len(self.green.boundary_nodes)
         return self.check.source_points[:nodes], self.check.boundary_points[:fitted]
 
     @property
@@ -76,14 +97,44 @@ class ConstructedNetwork(Frozen, keys={"estimator": "checker"}):
 
     def sample(self, inputs: Inputs, check: bool = False) -> SampledInputs:
         """At the network's own points, and for a check at the estimator's too."""
-        points, boundary = self.check.source_points, self.check.boundary_points
-        return inputs.at(*((points, boundary) if check else self.own_points), (len(points), len(boundary)))
+        if check:
+            return self.check.sample(inputs)
+        return inputs.at(*self.own_points, (len(self.check.source_points), len(self.check.boundary_points)))
 
     def plan(self, members: float, check: bool = False, outputs: Sequence[LinearMap] = ()) -> Plan:
-        return Plan(self.green, members, self.steps, self.check if check else None, outputs)
+        """Raises InputError if torch would round this operator's products."""
+        like = self.green.grid.nodes
+        if like.dtype != torch.float64 and not single_is_exact(like.device):
+            raise InputError(
+                "the operator is in single precision, and torch is set to round its products further (TF32, "
+                'bfloat16 or autocast); use operator.double(), or torch.set_float32_matmul_precision("highest")'
+            )
+        checker = self.check if check else None
+        return Plan(self.green, members, self.steps, checker, outputs, cascade=self._cascade())
+
+    @kept()
+    def _cascade(self) -> Cascade | None:
+        if not (
+            self.cascade and self.steps > 1 and self.damping == 1 and isinstance(self.green, KernelGreen)
+        ):
+            return None
+        return Cascade(self.green, (self.cascade + self.cascade[-1:] * self.steps)[: self.steps - 1])
+
+    @kept()
+    def coupling(self) -> CouplingTable:
+        step = self.green.step.for_rows(math.inf)
+        return CouplingTable(self.problem.alpha, self.reaction, self.own_points[0], step)
+
+    def last_source(self, data: SampledInputs, picard: Picard, plan: Plan) -> Tensor:
+        """Of the network's last step."""
+        if not plan.cascade or data.monomials or picard.forcing.requires_grad or picard.w_g.requires_grad:
+            return picard.source(self.steps)
+        return plan.cascade.source(
+            picard, lambda count: self.reaction.pointwise(self.coefficients[:, :count])
+        )
 
     def picard(self, data: SampledInputs, plan: Plan | None = None) -> tuple[Picard, Tensor]:
-        """The network's step for these data, and the poles' strengths in their w_g."""
+        """The network's step for these data, and the coefficients of their w_g."""
         if len(poles := self._poles_inside()):
             raise SolveError(
                 f"the operator has a pole inside its domain, at {show_point(poles[0], 3)}, so its answers do not "
@@ -95,7 +146,7 @@ class ConstructedNetwork(Frozen, keys={"estimator": "checker"}):
             varying = horner([None, *higher])
         else:
             constant, varying = self.coefficients[0], self.reaction.pointwise(self.coefficients)
-        w_g = self.green.extend(data.g[:, : len(self.green.harmonics.points)])
+        w_g = self.green.extend(data.g[:, : len(self.green.boundary_nodes)])
         return Picard(
             plan.step, varying, constant - data.f0[:, :nodes], plan.extension(w_g), self.damping
         ), w_g
@@ -121,7 +172,7 @@ class ConstructedNetwork(Frozen, keys={"estimator": "checker"}):
         network: CNO | None = None,
     ) -> Tensor:
         """u from the layers themselves, unit by unit: those of `network()`, unless others are given."""
-        inputs, t = Inputs(self.problem, f0, g, None, parameters), self.to_box(points)
+        inputs, t = self.inputs(f0, g, None, parameters), self.to_box(points)
         network = self.network() if network is None else network
         green, everywhere = network.green, torch.cat([self.green.grid.nodes, t])
         data = inputs.at(self.box.physical(everywhere), self.own_points[1])
@@ -129,7 +180,7 @@ class ConstructedNetwork(Frozen, keys={"estimator": "checker"}):
         coefficients = self.reaction.coefficients(self.problem.alpha, self.box, everywhere)
         biases = torch.cat([torch.ones_like(coefficients[:1]), coefficients[self.reaction.bias_terms]])
         u: Tensor = network(data.f0, torch.cat([green.at_nodes(w_g), w_g.at(t)], dim=1), biases, t)
-        return u
+        return u.to(self.green.dtype)
 
     @property
     def build(self) -> str:
@@ -140,7 +191,8 @@ class ConstructedNetwork(Frozen, keys={"estimator": "checker"}):
         """The frame functions in each part."""
         return {
             "psi": self.green.psi_rank,
-            "polynomial": self.green.volume.rank,
+            "polynomial": 0,
+            **self.green.volume.ranks,
             "bias": self.reaction.bias_rank,
         }
 
@@ -158,7 +210,9 @@ class ConstructedNetwork(Frozen, keys={"estimator": "checker"}):
         """The network's size, read from its layers, and the discretisation under it."""
         (depth, width, weights), green = self._layer_sizes(), self.green
         # The kernel's c_nm and the biases' expansions are the same in every layer, and count once.
-        shared = green.psi_rank**2 + green.volume.rank**2 + self.reaction.bias_parameters
+        shared = (
+            sum(r**2 for r in (green.psi_rank, *green.volume.ranks.values())) + self.reaction.bias_parameters
+        )
         return {
             "build": self.build,
             "depth": depth,

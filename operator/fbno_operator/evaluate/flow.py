@@ -21,7 +21,7 @@ from ..network import Pointwise
 from .inputs import SampledInputs
 from .picard import Picard, nudge, secant, tangent
 
-_GROWTH = 1.25  # the flow's distance may grow by this factor before it falls
+GROWTH = 1.25  # the flow's distance may grow by this factor before it falls
 _HALVINGS = 10  # of that distance: alpha's slope is bounded between each and the next
 _PIECES = 64  # of a member's whole range, for the first and cheapest bound
 _MARGIN = 1.25  # a guess must lead to the same solution with its variation this many times as large
@@ -49,7 +49,7 @@ def stable(green: Linear, slope: Tensor) -> Tensor:
     return shown | (finite & (largest < 1))
 
 
-class _Slope:
+class _SlopeBounds:
     """Upper bounds on the derivative of alpha by u, at some points in the user's coordinates."""
 
     def __init__(self, data: SampledInputs, points: Tensor) -> None:
@@ -88,7 +88,7 @@ def leads_to(
 
     Without `follow`, it must be shown from where the flow starts.
     """
-    slopes = _Slope(data, nodes)
+    slopes = _SlopeBounds(data, nodes)
     if (guess := data.inputs.guess(nodes)) is None:
         return _arrives(
             equation, slopes, equation.u(equation.forcing), torch.zeros_like(u[:, :2]), u, wanted, follow
@@ -104,7 +104,13 @@ def leads_to(
 
 
 def _arrives(
-    equation: Picard, slopes: _Slope, flow: Tensor, unsampled: Tensor, u: Tensor, wanted: Tensor, follow: bool
+    equation: Picard,
+    slopes: _SlopeBounds,
+    flow: Tensor,
+    unsampled: Tensor,
+    u: Tensor,
+    wanted: Tensor,
+    follow: bool,
 ) -> Tensor:
     """From the start `flow`, whose true least and greatest values differ from u's by the two columns of `unsampled`."""
     green, alpha = equation.green, equation.alpha
@@ -117,7 +123,7 @@ def _arrives(
         """How far below and above u the flow may get, for each member."""
         (below, above), least = (flow - u).aminmax(dim=1, keepdim=True), 4 * nudge(u)
         below, above = torch.minimum(below, unsampled[:, :1]), torch.maximum(above, unsampled[:, 1:])
-        return _GROWTH * torch.minimum(below, -least), _GROWTH * torch.maximum(above, least)
+        return GROWTH * torch.minimum(below, -least), GROWTH * torch.maximum(above, least)
 
     below, above = reaches()
     largest = slopes.anywhere((u + below).amin(dim=1), (u + above).amax(dim=1))
@@ -152,7 +158,9 @@ def _below_first_eigenvalue(green: Linear, slopes: Tensor, u: Tensor, wanted: Te
     return shown
 
 
-def _largest_secant(alpha: Pointwise, slopes: _Slope, u: Tensor, reach: Tensor, members: Tensor) -> Tensor:
+def _largest_secant(
+    alpha: Pointwise, slopes: _SlopeBounds, u: Tensor, reach: Tensor, members: Tensor
+) -> Tensor:
     """At each node of these members, a bound on the secants from u up to u + reach, and the largest sampled one."""
     near, to_near = torch.zeros_like(reach), tangent(alpha, u)
     largest = sampled = to_near

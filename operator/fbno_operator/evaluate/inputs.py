@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fbno_problem import Array, Expression, InputError, Problem, coordinates
-from fbno_problem.screening import Features, narrow_features
+from fbno_problem import Array, Expression, InputError, Problem, coordinates, polynomial_in
+from fbno_problem.screening import Features, is_smooth, narrow_features
 
 from ..frozen import array, tensor
 from ..network import Pointwise, exact_alpha, horner, sample_expression, translate_in_blocks
@@ -65,8 +65,10 @@ class Inputs:
         g: Function,
         alpha: Sequence[Function] | None = None,
         parameters: Parameters | None = None,
+        dtype: torch.dtype | None = None,
     ) -> None:
-        self.problem = problem
+        """Callables are given points of this `dtype`."""
+        self.problem, self._dtype = problem, dtype
         self.parameters = {
             name: _real(f"the parameter {name}", values, tensor(0)).reshape(-1, 1)
             for name, values in (parameters or {}).items()
@@ -84,6 +86,7 @@ class Inputs:
         self.f0, self.g = self._parsed("f0", f0), self._parsed("g", g)
         self.alpha = None if alpha is None else [self._parsed("f0", a) for a in alpha]
         self._features: dict[bool, Features] = {}
+        self._smooth: dict[bool, bool] = {}
 
     @classmethod
     def of_members(cls, problem: Problem, members: Sequence[int]) -> Inputs:
@@ -119,7 +122,11 @@ class Inputs:
             parameters = {key: values.to(points) for key, values in self.parameters.items()}
             values = sample_expression(function, points, parameters)
         else:
-            given = function(points.clone()) if callable(function) else function
+            given = (
+                function(points.to(self._dtype or points.dtype, copy=True))
+                if callable(function)
+                else function
+            )
             values = _real(name, given, points)
             if values.ndim > 2 or (values.ndim and values.shape[-1] not in (1, len(points), offered)):
                 count = len(points) if callable(function) else offered
@@ -161,6 +168,40 @@ class Inputs:
         wrapped = _wrapped(self.f0) or _wrapped(self.g)
         return {**(wrapped[1] if wrapped else {}), **self.parameters}
 
+    @property
+    def polynomial_alpha(self) -> bool:
+        return self.alpha is not None or polynomial_in(self.problem.alpha, "u") is not None
+
+    def smooth(self, on_boundary: bool) -> bool:
+        """Whether g, or else f0 and alpha, are expressions that are shown to hide nothing between nodes."""
+        if on_boundary not in self._smooth:
+            functions = [self.g] if on_boundary else [self.f0, *(self.alpha or [self.problem.alpha])]
+            self._smooth[on_boundary] = self._is_smooth(functions)
+        return self._smooth[on_boundary]
+
+    def _is_smooth(self, function: Function) -> bool:
+        if isinstance(function, list | tuple):
+            return all(map(self._is_smooth, function))
+        if (written := self._written(function)) is None:
+            return isinstance(function, int | float)
+        expression, values = written
+        ranges = ((name, float(column.min()), float(column.max())) for name, column in values.items())
+        # What holds for any parameters is remembered from one batch to the next.
+        domain = self.problem.domain
+        return is_smooth(expression, domain, ()) or is_smooth(expression, domain, tuple(ranges))
+
+    def _written(self, function: Function) -> tuple[Expression, dict[str, Array]] | None:
+        """Its expression, if it has one, and each member's values of the parameters in that."""
+        if isinstance(function, Expression):
+            expression, given = function, {name: v.detach().numpy() for name, v in self.parameters.items()}
+        elif wrapped := _wrapped(function):
+            expression, given = wrapped[0], dict(wrapped[1])
+        else:
+            return None
+        return expression, {
+            name: column[:, 0] for name, column in given.items() if name in expression.symbols
+        }
+
     def data_features(self, count: int, on_boundary: bool) -> Features:
         """The narrow features of f0, or of g, for a batch of `count` members."""
         if on_boundary not in self._features:
@@ -191,13 +232,9 @@ class Inputs:
             parts = [self._narrow(item, 1 if each else count, on_boundary) for item in function]
             moved = [replace(part, members=part.members + i * each) for i, part in enumerate(parts)]
             return Features.join(moved, domain.dimension)
-        if isinstance(function, Expression):
-            expression, given = function, {name: v.detach().numpy() for name, v in self.parameters.items()}
-        elif wrapped := _wrapped(function):
-            expression, given = wrapped[0], dict(wrapped[1])
-        else:
+        if (written := self._written(function)) is None:
             return Features.join([], domain.dimension)
-        values = {name: column[:, 0] for name, column in given.items() if name in expression.symbols}
+        expression, values = written
         found = confirmed_features(expression, domain, values, on_boundary)
         return _shared(found, max(map(len, values.values()), default=1), count)
 

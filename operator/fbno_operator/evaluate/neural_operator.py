@@ -58,7 +58,7 @@ class NeuralOperator(ConstructedNetwork, tag="operator"):
         check: bool = True,
     ) -> OperatorSolutions:
         """The solutions as functions, each with its error estimate. A bad member is flagged, not raised."""
-        data = self.sample(Inputs(self.problem, f0, g, alpha, parameters), check)
+        data = self.sample(self.inputs(f0, g, alpha, parameters), check)
         return solve_batch(self, data, self.plan(len(data), check))
 
     def solve_members(
@@ -66,8 +66,10 @@ class NeuralOperator(ConstructedNetwork, tag="operator"):
     ) -> OperatorSolutions:
         """The same for members of a problem with this operator's domain, gamma and alpha."""
         self.problem.require_same_equation(problem)
-        points = self.check.source_points if check else self.green.grid.nodes
-        size, plan = max(_BATCH_ENTRIES // len(points), 1), self.plan(len(members), check)
+        samples = len(self.green.grid.nodes)
+        if check and len(members):
+            samples = self.check.samples_for(Inputs.of_members(problem, members))
+        size, plan = max(_BATCH_ENTRIES // samples, 1), self.plan(len(members), check)
         batches = (Inputs.of_members(problem, members[i : i + size]) for i in range(0, len(members), size))
         return OperatorSolutions.join(
             [solve_batch(self, self.sample(batch, check), plan) for batch in batches]

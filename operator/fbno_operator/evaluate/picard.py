@@ -10,12 +10,13 @@ from torch import Tensor
 
 from fbno_problem import OFFSET_RATIO
 
-from ..bases import Linear
+from ..bases import Linear, Nodes
+from ..green import largest
 from ..network import Pointwise
 
 MAX_STEPS = 2000
 _PATIENCE = 25  # steps without a smaller increment, after which a member counts as not converging
-_SLOW = 0.6  # damping is tried only if plain Picard contracts more slowly than this
+SLOW = 0.6  # damping is tried only if plain Picard contracts more slowly than this
 _POWER_STEPS, _SETTLED = 6, 3e-3  # a radius that moves by this share has about three digits
 _DAMPING_RATIO, _LEAST_DAMPING = 0.8, 0.003
 _LEAST_AIM = 1e-12  # relative to u: what rounding leaves of a constant
@@ -82,8 +83,8 @@ def fixed_point(
     """
     count = len(picard.w_g)
     previous, before = picard.w_g, picard.w_g.new_full((count,), math.inf)
-    least, stalled = before.clone(), torch.zeros(count, dtype=torch.long)
-    converged, finished, last = torch.zeros(count, dtype=torch.bool), torch.zeros(count, dtype=torch.bool), 1
+    least, stalled, last = before.clone(), torch.zeros_like(before, dtype=torch.long), 1
+    converged, finished = before.new_zeros(2, count, dtype=torch.bool)
     start = torch.zeros_like(picard.forcing) if start is None else start
     for step, (u, source) in enumerate(picard.iterates(start)):  # noqa: B007
         if step:
@@ -109,7 +110,7 @@ def best_damping(run: Callable[[float], FixedPoint], tolerance: float, absorbs: 
     Damping helps only where alpha falls with u, which `absorbs` says.
     """
     best, damping = run(1.0), 1.0
-    if not absorbs or (best.converged.all() and best.steps <= math.log(tolerance) / math.log(_SLOW)):
+    if not absorbs or (best.converged.all() and best.steps <= math.log(tolerance) / math.log(SLOW)):
         return best
     while (damping := damping * _DAMPING_RATIO) > _LEAST_DAMPING:
         trial = run(damping)
@@ -154,7 +155,11 @@ def spectral_radius(green: Linear, alpha: Pointwise, u: Tensor, damping: float =
     return radius
 
 
-def rms(values: Tensor) -> Tensor:
-    """Of each row. Scaled first, since in single precision the squares of small values vanish."""
-    largest = values.abs().amax(dim=1, keepdim=True).clamp(min=torch.finfo(values.dtype).tiny)
-    return largest[:, 0] * (values / largest).square().mean(dim=1).sqrt()
+def rms(values: Tensor, nodes: Nodes | None = None) -> Tensor:
+    """Along the last axis; with `nodes`, over their domain."""
+    mean = nodes.mean if nodes else lambda squares: squares.mean(dim=-1)
+    roots, limits = mean(values.square()).sqrt(), torch.finfo(values.dtype)
+    if (safe := (roots > limits.tiny**0.4) & (roots < limits.max**0.4)).all():
+        return roots
+    sizes = largest(values).clamp(min=limits.tiny)  # the squares of the others vanish or overflow
+    return torch.where(safe, roots, sizes[..., 0] * mean((values / sizes).square()).sqrt())

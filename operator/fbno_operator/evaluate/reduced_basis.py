@@ -78,7 +78,7 @@ class ReducedBasis(Frozen):
         given = {name: _plain(column) for name, column in named.items()} if named else _plain(parameters)
         rows = np.asarray(problem.rows(given))
         values = torch.from_numpy(rows)
-        u = self.outputs.new_empty(len(values), len(self.outputs))
+        u = self.outputs.new_empty(len(values), len(self.outputs), dtype=self.operator.green.dtype)
         usual = torch.zeros(len(values), dtype=torch.bool, device=u.device)
         if self.limits is not None:
             for start in range(0, len(values), _BATCH):

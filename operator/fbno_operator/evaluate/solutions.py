@@ -175,7 +175,8 @@ class OperatorSolutions:
         return self.masked(values)
 
     def masked(self, values: Tensor) -> Tensor:
-        """With NaN in the rows of the lost members."""
+        """In the caller's precision, with NaN in the rows of the lost members."""
+        values = values.to(self.operator.green.dtype)
         if not (lost := self.lost).any():
             return values
         rows = torch.from_numpy(lost).to(values.device).view(-1, *[1] * (values.ndim - 1))

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ..network import undefined
 from .constructed import ConstructedNetwork
+from .coupling import Coupling
 from .flow import leads_to, stable
 from .inputs import SampledInputs
 from .picard import Picard, rms, spectral_radius, tangent
@@ -19,7 +20,7 @@ _PEAK = 10  # the largest error at a point, over the mean one that the estimate 
 def solve_batch(network: ConstructedNetwork, data: SampledInputs, plan: Plan) -> OperatorSolutions:
     """A bad member is flagged, not raised."""
     picard, w_g = network.picard(data, plan)
-    source = picard.source(network.steps)
+    source = network.last_source(data, picard, plan)
     if plan.checking is None:
         return OperatorSolutions(network, source, w_g)
     with torch.no_grad():
@@ -40,9 +41,18 @@ def _check(
 ) -> Checked:
     inputs, check, alpha, maps = data.inputs, network.check, network.problem.alpha, plan.checking
     assert maps is not None
-    u, nodes = picard.u(source), network.own_points[0]
+    # Where the last step could be rounded, so can the u that alpha reads here.
+    everywhere = check.solution(maps, picard, source, w_g, rough=bool(plan.cascade) and not data.monomials)
+    nodes = network.own_points[0]
+    u, coupling = everywhere[:, : len(nodes)], Coupling(source.new_zeros(len(source), dtype=torch.bool), None)
+    if plan.many and not data.monomials:
+        coupling = network.coupling()(u, source + data.f0[:, : len(nodes)])
     unresolved = check.unresolved(inputs, u)
-    error = check.estimate(maps, picard, source, w_g, u, data, unresolved).total + network.box.rounding
+    error = (
+        check.estimate(maps, picard, source, w_g, everywhere, data, unresolved, coupling.gain).total
+        + network.box.rounding
+        + torch.finfo(network.green.dtype).eps
+    )
     causes = [""] * len(u)
     if unresolved:  # over the range of a u that diverges, any alpha looks narrow
         bounded = rms(picard.u(picard.alpha(u) + picard.forcing) - u) <= rms(u)
@@ -58,14 +68,15 @@ def _check(
         refuse((error <= 1) & undefined(alpha, nodes, check.boundary_points, u, data.g, slack), UNDEFINED)
     equation = exact_equation(network, data, picard)
     depends_on_u = len(data.monomials) > 1 if data.monomials else "u" in alpha.symbols
-    if depends_on_u:
-        refuse((error <= 1) & ~leads_to(equation, data, nodes, u, error <= 1), OTHER_BRANCH)
+    doubtful = (error <= 1) & ~(coupling.unique & (network.problem.guess is None))
+    if depends_on_u and doubtful.any():
+        refuse(doubtful & ~leads_to(equation, data, nodes, u, doubtful), OTHER_BRANCH)
 
     def gradient_error() -> Tensor:
         """It repeats the estimate, whose arrays are too large to keep for every call."""
         data = network.sample(inputs, check=True)
         picard, _ = network.picard(data, plan)
-        estimate = check.estimate(maps, picard, source, w_g, u, data, check.unresolved(inputs, u))
+        estimate = check.estimate(maps, picard, source, w_g, everywhere, data, check.unresolved(inputs, u))
         return check.gradient_error(source, w_g, estimate)
 
     green, reaction = equation.green, equation.alpha

@@ -1,25 +1,25 @@
 """What narrow features add to the error estimate while no node or boundary check is sure to see them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from scipy.spatial import KDTree
 from torch import Tensor
 
+from fbno_problem import Array
 from fbno_problem.domains import show_point
 from fbno_problem.screening import Features
 
-from ..bases import Box, Grid
+from ..bases import Box, Nodes
 from ..frozen import array
 from ..green import Green
 from .inputs import Inputs
 
-_CELLS_ACROSS = 1.5  # a feature this many cells wide has nodes on it, wherever it lies
+_LAYER = 0.75  # the depth of the nodes next to the boundary, in their spacing
 _DIVERGED = 1e100  # a u beyond this has no features worth a search, and its range could overflow
-_CHECKS_ACROSS = 3  # and one on the boundary is seen if this many checks or probes lie within its width
+_CHECKS_ACROSS = 3  # a feature on the boundary is seen if this many checks or probes lie within its width
 
 
 @dataclass(frozen=True)
@@ -43,22 +43,22 @@ class UnresolvedFeatures:
         return f"the data have a narrow feature at {place}, about {width:.1g} wide"
 
 
-def seen_width(box: Box, shape: Sequence[int]) -> float:
-    """Of the narrowest feature that a grid is sure to see, in the user's units."""
-    sides = 2 * box.matrix.inverse().norm(dim=0) / box.matrix.new_tensor(shape)
-    return _CELLS_ACROSS * float(sides.max())
-
-
 def find_unresolved(
     inputs: Inputs,
     box: Box,
     green: Green,
-    grid: Grid,
-    probes: Tensor,
     u: Tensor,
-    widest: tuple[float, float] | None = None,
+    seen: Callable[[Array], Array | float],
+    carriers: Nodes,
+    watched: Tensor,
+    widest_on_boundary: float = math.inf,
 ) -> UnresolvedFeatures | None:
-    """The features that these points can miss; or those below two widths, inside and on the boundary."""
+    """The features below the width that is `seen` at their centres, and those that the `watched` points can miss.
+
+    Their masses are put on the `carriers`. The first of the watched boundary points are the boundary fit's checks.
+    """
+    if inputs.smooth(False) and inputs.smooth(True) and inputs.polynomial_alpha:
+        return None
     domain, count, d = inputs.problem.domain, len(u), inputs.problem.dimension
     checks, values = green.harmonics.checks, array(u.where(u.abs().amax(dim=1, keepdim=True) < _DIVERGED, 0))
     of_alpha = inputs.alpha_features(array(box.physical(green.grid.nodes)), values)
@@ -66,26 +66,24 @@ def find_unresolved(
     outer = inputs.data_features(count, True)
     if not len(inner) + len(outer):
         return None
-    seen = seen_width(box, grid.shape)
-    inner = inner[inner.widths < (widest[0] if widest else seen)]
-    watched = array(box.physical(torch.cat([checks, probes])))
-    gaps = np.zeros(0)
+    inner = inner[inner.widths < seen(inner.centres)]
+    points, gaps = array(box.physical(watched)), np.zeros(0)
     if len(outer):  # one that spans a thin wall has its centre inside, where no check ever comes near
-        gaps = KDTree(watched).query(domain.nearest(outer.centres).points, _CHECKS_ACROSS)[0][:, -1]
-    outer = outer[outer.widths < (np.minimum(gaps, widest[1]) if widest else gaps)]
+        gaps = KDTree(points).query(domain.nearest(outer.centres).points, _CHECKS_ACROSS)[0][:, -1]
+    outer = outer[outer.widths < np.minimum(gaps, widest_on_boundary)]
     if not len(inner) + len(outer):
         return None
 
-    source, boundary = np.zeros((count, len(grid.nodes))), np.zeros((count, len(checks)))
+    source, boundary = np.zeros((count, len(carriers.nodes))), np.zeros((count, len(checks)))
     if len(inner):
-        nodes = grid.tree(box)
-        cell = 2**d / math.prod(grid.shape) / abs(float(box.matrix.det()))
+        around = carriers.tree(box).query(inner.centres, min(2**d, carriers.inner))[1]
+        volumes = domain.volume * carriers.shares()[around]
         # Nearer to the boundary than the nodes are, a mass has less effect: in L2, by the root of the depth.
-        depths = np.minimum((domain.distance(inner.centres).clip(0) + inner.widths) / (seen / 2), 1)
-        around = nodes.query(inner.centres, min(2**d, grid.inner))[1]
-        densities = inner.masses * np.sqrt(depths) / (cell * around.shape[1])
+        layers = _LAYER * volumes.mean(axis=1) ** (1 / d)
+        depths = np.minimum((domain.distance(inner.centres).clip(0) + inner.widths) / layers, 1)
+        densities = inner.masses * np.sqrt(depths) / volumes.sum(axis=1)
         np.add.at(source, (inner.members[:, None], around), densities[:, None])
-    nearest = KDTree(watched[: len(checks)]).query(outer.centres)[1]
+    nearest = KDTree(points[: len(checks)]).query(outer.centres)[1]
     # A bump in g reaches as far into the domain as it is wide.
     np.add.at(boundary, (outer.members, nearest), outer.masses**2 * outer.widths ** (2.0 - d) / domain.volume)
     return UnresolvedFeatures(u.new_tensor(source), u.new_tensor(boundary), Features.join([inner, outer], d))

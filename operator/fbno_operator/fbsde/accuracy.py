@@ -9,6 +9,7 @@ from fbno_problem.domains import norm
 
 from ..construct import build
 from ..evaluate import OperatorSolutions
+from ..frozen import Device
 
 _SAMPLES = 512
 _REFINEMENT = 10  # each operator is built this much more accurate than the last one turned out
@@ -28,6 +29,7 @@ def solve_with_gradient(
     eps: float,
     progress: Progress | None = None,
     insist: bool = True,
+    device: Device = "cpu",
 ) -> tuple[OperatorSolutions, float]:
     """Refine until successive gradients agree, or no finer operator can be built. u always meets eps.
 
@@ -37,7 +39,7 @@ def solve_with_gradient(
     points = np.vstack([start, problem.domain.interior(_SAMPLES)])
 
     def solve(tolerance: float) -> tuple[OperatorSolutions, float, Array]:
-        operator = build(problem, tolerance, members=[member], progress=progress)
+        operator = build(problem, tolerance, members=[member], progress=progress, device=device)
         solutions = operator.solve_members(problem, [member])
         return solutions, float(solutions.error_estimate[0]), solutions.evaluate(points, 1)[0]
 

@@ -15,7 +15,9 @@ from .cells import Cells, affordable
 MANY_POINTS = 4000  # for fewer, making and checking the cells costs more than it saves
 _CELL_SIZES = ((3, 5), (4, 7), (8, 7), (8, 9), (12, 8), (12, 11), (24, 12))  # pieces and degree
 _SINGLE_FROM = 1e-5  # from this eps up, single precision's rounding is well under the cells' shares of eps
-_CHECKED_INSIDE, _CHECKED_ON_BOUNDARY = 256, 128
+# Points on the boundary, with twice as many inside: for checking cells, for trying a size, and to find those in use.
+_CHECKED, _TRIED, _SPREAD = 128, 8, 8192
+_COSTLY_SHARE = 0.1
 
 
 class PathEvaluator:
@@ -38,7 +40,11 @@ class PathEvaluator:
         """The first cells that agree with the operator in every member's u and gradient, if any do."""
         operator, functions = self._operator, self.solutions.functions
         domain = operator.problem.domain
-        points = np.vstack([domain.interior(_CHECKED_INSIDE), domain.boundary(_CHECKED_ON_BOUNDARY).points])
+        points, few, many = (
+            np.vstack([domain.interior(2 * count), domain.boundary(count).points])
+            for count in (_CHECKED, _TRIED, _SPREAD)
+        )
+        trials, everywhere = operator.to_box(few), operator.to_box(many)
         identity = torch.eye(domain.dimension).to(operator.box.matrix)
 
         def agree(cells: Cells, members: slice) -> bool:
@@ -55,13 +61,16 @@ class PathEvaluator:
             for pieces, degree in _CELL_SIZES:
                 if not affordable(domain.dimension, len(self.solutions), pieces, degree):
                     break
-                # One member rejects most sizes, at a fraction of the cost.
-                if not agree(Cells(functions[:1], domain.dimension, pieces, degree), slice(1)):
-                    continue
-                cells = Cells(functions, domain.dimension, pieces, degree)
                 # By Markov's inequality, a misfit's slope is at most degree^2 over the cell's half width.
                 gain = degree**2 * pieces * torch.linalg.matrix_norm(operator.box.matrix, 2)
-                cells.absorb_harmonic(torch.minimum(allowed[0], allowed[1] / gain))
+                tolerances = torch.minimum(allowed[0], allowed[1] / gain).to(identity)
+                # One member on a few cells rejects most sizes, at a fraction of the cost.
+                cells = Cells(functions[:1], domain.dimension, pieces, degree)
+                cells.absorb(trials, tolerances[:1])
+                if cells.costly_share(trials) > _COSTLY_SHARE or not agree(cells, slice(1)):
+                    continue
+                cells = Cells(functions, domain.dimension, pieces, degree)
+                cells.absorb(everywhere, tolerances)
                 if operator.eps >= _SINGLE_FROM:
                     cells.round_to_single()
                 if agree(cells, slice(None)):
@@ -69,8 +78,9 @@ class PathEvaluator:
         return None
 
     def _through(self, cells: Cells, points: Array, matrix: Tensor) -> tuple[Tensor, Tensor]:
-        mix = torch.block_diag(matrix.new_ones(1, 1), matrix @ self._operator.box.matrix.T)
-        values = cells(self._operator.to_box(points), mix)
+        to_box = self._operator.box.matrix
+        mix = torch.block_diag(to_box.new_ones(1, 1), matrix.to(to_box) @ to_box.T)
+        values = cells(self._operator.to_box(points), mix).to(matrix)
         return values[:, 0].T, values[:, 1:].permute(2, 0, 1)
 
 

@@ -1,8 +1,8 @@
 """A batch of solutions, expanded again in small polynomials on the cells of the operator's box.
 
-A point then costs about a hundred terms for each member, where the operator's own bases cost over ten
-thousand. Those bases are expanded one axis at a time, and never evaluated at scattered points. The harmonic
-part is fitted cell by cell; where a pole is too near for that, it is summed as it stands.
+A point then costs about a hundred terms for each member, where the operator's own bases cost thousands. A grid's
+bases are expanded one axis at a time. Poles and the kernel's potentials are fitted cell by cell; where that fails,
+as it does next to a pole, they are summed as they stand.
 """
 
 import math
@@ -14,11 +14,12 @@ from torch import Tensor
 from fbno_problem import Array
 
 from ..bases import BLOCK, Combination, TensorBasis, along_last_axes, interpolate
+from ..green import Poles
 from .polynomials import derivative_matrices, fitting_nodes, tabulate, total_degree
 
 _MOST_PRODUCTS = 5 * 10**6  # of one member, before they are cut to the total degree
 _MOST_COEFFICIENTS = 6 * 10**7  # of all members: 500 MB
-_MOST_POLE_TERMS = 10**9  # in fitting the harmonic part: a few seconds
+_MOST_FITTED_TERMS = 10**9  # of one basis, at all the cells' nodes: some seconds
 _POINTS_AT_ONCE = 2048  # their tables stay in cache
 
 
@@ -34,7 +35,7 @@ class Cells:
     def __init__(self, functions: Combination, d: int, pieces: int, degree: int) -> None:
         self.pieces, self.degree = pieces, degree
         separable = {basis: part for basis, part in functions.terms.items() if isinstance(basis, TensorBasis)}
-        self._harmonic = Combination({b: part for b, part in functions.terms.items() if b not in separable})
+        self._fitted = {basis: part for basis, part in functions.terms.items() if basis not in separable}
         self._powers = total_degree(d, degree)
         self._corners = np.indices((pieces,) * d).reshape(d, -1)
         products = (degree + 1) * self._corners[..., None] + self._powers.T[:, None]
@@ -43,7 +44,7 @@ class Cells:
         self._coefficients = like.new_zeros(*positions.shape, len(like))
         for basis, part in separable.items():
             self._coefficients += self._expand(basis, part, positions)
-        self._whole = torch.zeros(pieces**d, dtype=torch.bool, device=like.device)
+        self._absorbed = {basis: like.new_zeros(pieces**d, dtype=torch.bool) for basis in self._fitted}
 
     def _expand(self, basis: TensorBasis, coefficients: Tensor, positions: Tensor) -> Tensor:
         """Shape (cells, terms, members)."""
@@ -58,20 +59,33 @@ class Cells:
         blocks = basis.filled(coefficients).split(max(BLOCK // len(matrices[0]) ** len(matrices), 1))
         return torch.cat([along_last_axes(block, matrices)[positions] for block in blocks], dim=2)
 
-    def absorb_harmonic(self, tolerances: Tensor) -> None:
-        """Add the harmonic part to each cell where its fit is within every member's tolerance."""
-        cells, terms, members = self._coefficients.shape
-        poles = sum(part.shape[1] for part in self._harmonic.terms.values())
-        if cells * terms * poles > _MOST_POLE_TERMS:
-            return
+    def absorb(self, t: Tensor, tolerances: Tensor) -> None:
+        """Add each fitted basis to the cells of these points, where its fit is within every member's tolerance."""
+        wanted, (_, terms, members) = self._locate(t)[0].unique(), self._coefficients.shape
         nodes, fit, misfit = map(tolerances.new_tensor, fitting_nodes(len(self._corners), self.degree))
         middles = tolerances.new_tensor(2 * self._corners.T + 1) / self.pieces - 1
-        for block in torch.arange(cells).split(max(_POINTS_AT_ONCE // len(nodes), 1)):
-            points = (middles[block, None] + nodes / self.pieces).flatten(0, 1)
-            values = self._harmonic.at(points).view(members, len(block), -1)
-            good = ((values @ misfit.T).abs().amax(dim=2) <= tolerances[:, None]).all(dim=0)
-            self._coefficients[block[good]] += (values[:, good] @ fit.T).permute(1, 2, 0)
-            self._whole[block] = good
+        for basis, part in self._fitted.items():
+            if len(wanted) * terms * part.shape[1] > _MOST_FITTED_TERMS:
+                continue
+            for block in wanted.split(max(_POINTS_AT_ONCE // len(nodes), 1)):
+                points = (middles[block, None] + nodes / self.pieces).flatten(0, 1)
+                values = basis(part, points).view(members, len(block), -1)
+                good = ((values @ misfit.T).abs().amax(dim=2) <= tolerances[:, None]).all(dim=0)
+                self._coefficients[block[good]] += (values[:, good] @ fit.T).permute(1, 2, 0)
+                self._absorbed[basis][block] = good
+
+    def costly_share(self, t: Tensor) -> float:
+        """Of these points, at which more than poles is still summed."""
+        owners = self._locate(t)[0]
+        left = [~cells[owners] for basis, cells in self._absorbed.items() if not isinstance(basis, Poles)]
+        return max((part.double().mean().item() for part in left), default=0)
+
+    def _locate(self, t: Tensor) -> tuple[Tensor, Tensor]:
+        """Each point's cell, and its coordinates there."""
+        scaled = (t + 1) * self.pieces / 2
+        corners = scaled.long().clamp(0, self.pieces - 1)
+        strides = self.pieces ** torch.arange(t.shape[1] - 1, -1, -1, device=t.device)
+        return (corners * strides).sum(dim=1), 2 * (scaled - corners) - 1
 
     def round_to_single(self) -> None:
         """Halves the cost of the products. Results keep the type of the points."""
@@ -80,10 +94,8 @@ class Cells:
     def __call__(self, t: Tensor, mix: Tensor) -> Tensor:
         """`mix` times (value, gradient in box coordinates) at points of the box, shape (points, 1 + d, members)."""
         d, (_, terms, members) = t.shape[1], self._coefficients.shape
-        scaled = (t + 1) * self.pieces / 2
-        corners = scaled.long().clamp(0, self.pieces - 1)
-        owners = (corners * self.pieces ** torch.arange(d - 1, -1, -1, device=t.device)).sum(dim=1)
-        local, order = (2 * (scaled - corners) - 1).cpu().numpy(), owners.argsort()
+        owners, within = self._locate(t)
+        local, order = within.cpu().numpy(), owners.argsort()
         slopes = torch.tensordot(mix, t.new_tensor(derivative_matrices(self._powers, self.pieces)), 1)
         slopes = slopes.transpose(0, 1).flatten(0, 1).to(self._coefficients)
         # NumPy asks for huge pages, which makes the first write to a large array several times faster.
@@ -95,7 +107,8 @@ class Cells:
                 result.index_copy_(0, run, (part @ (slopes @ self._coefficients[cell]).view(terms, -1)).to(t))
         result = result.view(len(t), 1 + d, members)
         axes = [(), *((axis,) for axis in range(d))]
-        for rows in torch.nonzero(~self._whole[owners])[:, 0].split(_POINTS_AT_ONCE):
-            poles = torch.stack([self._harmonic.at(t[rows], axis) for axis in axes])
-            result.index_add_(0, rows, torch.tensordot(mix, poles, 1).permute(2, 0, 1).contiguous())
+        for basis, part in self._fitted.items():
+            for rows in torch.nonzero(~self._absorbed[basis][owners])[:, 0].split(_POINTS_AT_ONCE):
+                sums = torch.stack([basis(part, t[rows], axis) for axis in axes])
+                result.index_add_(0, rows, torch.tensordot(mix, sums, 1).permute(2, 0, 1).contiguous())
         return result

@@ -60,7 +60,10 @@ class FBNO(nn.Module):
     def stream(self, solutions: OperatorSolutions, batches: Iterable[Paths]) -> Iterator[Backward]:
         """The same for one batch of paths after another, so that memory stays bounded."""
         self.operator.problem.require_same_equation(solutions.operator.problem)
-        evaluate, like = PathEvaluator(solutions), solutions.operator.box.matrix
+        evaluate, like = (
+            PathEvaluator(solutions),
+            solutions.operator.box.matrix.to(solutions.operator.green.dtype),
+        )
         for paths in batches:
             t, x = torch.from_numpy(paths.t), torch.from_numpy(paths.X)
             if self.sde.constant and not any(weights.requires_grad for weights in self.sde.parameters()):

@@ -10,10 +10,18 @@ from .fourier_potential import (
 from .fundamental_solutions import (
     HarmonicFit as HarmonicFit,
     Placement as Placement,
+    Poles as Poles,
     Spacing as Spacing,
     least_spacing as least_spacing,
 )
-from .interface import Green as Green
-from .linear_map import LinearMap as LinearMap, repaid as repaid
+from .interface import Green as Green, VolumePotential as VolumePotential
+from .kernel_potential import KernelGreen as KernelGreen, KernelPotential as KernelPotential
+from .linear_map import (
+    LinearMap as LinearMap,
+    largest as largest,
+    repaid as repaid,
+    single_is_exact as single_is_exact,
+    single_product as single_product,
+)
 from .psi import AdaptedGreen as AdaptedGreen, PaperGreen as PaperGreen
 from .subtraction import term_count as term_count

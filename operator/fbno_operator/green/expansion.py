@@ -4,11 +4,11 @@ import math
 from collections.abc import Callable
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ..bases import Geometry, TensorBasis, greedy_least_squares, uniform
-from ..frozen import tensor
 from .psi import AdaptedGreen, PaperGreen, WaveletKernel
 
 Functions = Callable[[Tensor], Tensor]
@@ -27,9 +27,10 @@ class Expansion:
     ) -> None:
         count = _SAMPLES_PER_FUNCTION * candidates.size
         boundary = geometry.boundary(count // 5).points / geometry.widths
-        self._green, self._points = green, torch.cat([tensor(geometry.interior(count)), tensor(boundary)])
+        self._green, self._points = green, geometry.tensor(np.vstack([geometry.interior(count), boundary]))
+        candidates = candidates.replace().to(geometry.device)
         values = candidates.matrix(self._points)
-        gram = values.T @ values / len(values) + _RIDGE * torch.eye(candidates.size, dtype=torch.float64)
+        gram = values.T @ values / len(values) + _RIDGE * torch.eye(candidates.size).to(values)
         moments = (targets(self._points) @ values).T / len(values)
         chosen = greedy_least_squares(gram, moments, int(_KEPT_SHARE * candidates.size))
         self._frame, self._weighted = candidates.subset(chosen), values[:, chosen] / len(values)
@@ -60,7 +61,7 @@ class Expansion:
         """Psi between orthonormal functions: at the samples on the left, and on the right in the grid's own
         quadrature, whose Cholesky factor comes first."""
         green, grid, poles = self._green, uniform(self._green.grid), self._green.harmonics.poles
-        identity = torch.eye(self.size, dtype=torch.float64)
+        identity = torch.eye(self.size).to(self._points)
         gram = _RIDGE * identity
         for block in grid.nodes[: grid.inner].split(4096):
             values = self._frame.matrix(block)

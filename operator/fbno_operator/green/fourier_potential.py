@@ -55,8 +55,8 @@ class SubtractedPotential(FourierPotential, tag="subtracted-potential", keys={"s
         return self.grid.padded(whole).index_add_(0, subtraction.rows, subtraction.fit @ change)
 
     @property
-    def rank(self) -> int:
-        return self.subtraction.sources.size
+    def ranks(self) -> dict[str, int]:
+        return {"polynomial": self.subtraction.sources.size}
 
 
 def make_volume(

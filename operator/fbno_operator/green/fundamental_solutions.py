@@ -146,7 +146,7 @@ class Spacing:
 
     def refined(self, harmonics: HarmonicFit, errors: Array, factor: float, power: float) -> Spacing:
         """Finer by `factor` where the checks' squared errors are largest, and elsewhere less, by their `power`."""
-        points = (harmonics.checks * harmonics.poles.widths).numpy()
+        points = array(harmonics.checks * harmonics.poles.widths)
         anchors = points[thin(points, self.at(points))]
         # A misfit oscillates, so each anchor looks at a whole wave of it.
         near = KDTree(points).query(anchors, k=min(12, len(points)))[1]
@@ -195,8 +195,10 @@ class Placement:
             if not (inside := geometry.domain.inside(geometry.physical(positions / geometry.widths))).any():
                 break
             standoff[inside] /= 2
-        poles = Poles(positions=tensor(positions[~inside]), widths=tensor(geometry.widths))
-        points, roots = tensor(fitted.points / geometry.widths), tensor(np.sqrt(fitted.weights))[:, None]
+        poles = Poles(positions=geometry.tensor(positions[~inside]), widths=geometry.box.widths)
+        points, roots = map(
+            geometry.tensor, (fitted.points / geometry.widths, np.sqrt(fitted.weights)[:, None])
+        )
         matrix = poles.matrix(points).mul_(roots)
         penalties = ridge * matrix.norm(dim=0)
         penalties[0] = 0  # so that a constant in g is fitted exactly, and costs the rest no digits
@@ -213,8 +215,8 @@ class Placement:
             points=points,
             analysis=q[: len(points)] * roots,
             triangle=r,
-            checks=tensor(checked.points / geometry.widths),
-            check_weights=tensor(checked.weights * depths / geometry.volume),
+            checks=geometry.tensor(checked.points / geometry.widths),
+            check_weights=geometry.tensor(checked.weights * depths / geometry.volume),
         )
 
 

@@ -39,9 +39,9 @@ class VolumePotential(Frozen):
         return self
 
     @property
-    def rank(self) -> int:
-        """Of the finite-rank part."""
-        return 0
+    def ranks(self) -> dict[str, int]:
+        """Of its finite-rank parts, by name."""
+        return {}
 
     @property
     def batch_size(self) -> int:
@@ -59,12 +59,26 @@ class Green(Frozen):
     def grid(self) -> Nodes:
         return self.volume.grid
 
+    @property
+    def dtype(self) -> torch.dtype:
+        """Of the tensors that a caller is given."""
+        return self.grid.nodes.dtype
+
+    @property
+    def boundary_nodes(self) -> Tensor:
+        """Where g is read."""
+        return self.harmonics.points
+
     def extend(self, g: Tensor) -> Tensor:
-        """The poles' strengths in S_gamma(g), from values at the harmonics' points."""
+        """The coefficients of w_g = S_gamma(g), from values at the boundary nodes. Here, the poles' strengths."""
         return self.harmonics.strengths(g @ self.harmonics.analysis)
 
-    def harmonic(self, strengths: Tensor) -> Combination:
-        return Combination({self.harmonics.poles: strengths})
+    def harmonic(self, w_g: Tensor) -> Combination:
+        return Combination({self.harmonics.poles: w_g})
+
+    def extension_onto(self, points: Tensor) -> LinearMap:
+        """From w_g's coefficients to its values at these points."""
+        return self.harmonics.poles.onto(points)
 
     def solve(self, source: Tensor) -> Combination:
         """G source, as functions."""
@@ -77,9 +91,9 @@ class Green(Frozen):
 
     def at_nodes(self, functions: Combination) -> Tensor:
         """As `functions.on(grid)`, but with the poles' values at the nodes kept as a matrix."""
-        poles, extension = self.harmonics.poles, self.extension.for_rows(math.inf)
+        poles, tabulated = self.harmonics.poles, self._poles_at_nodes().for_rows(math.inf)
         return add_up(
-            extension(part) if basis is poles else basis.on_nodes(part, self.grid)
+            tabulated(part) if basis is poles else basis.on_nodes(part, self.grid)
             for basis, part in functions.terms.items()
         )
 
@@ -111,9 +125,12 @@ class Green(Frozen):
         return LinearMap(len(self.grid.nodes), len(self.grid.nodes), self, self._step_matrix)
 
     @property
-    @kept()
     def extension(self) -> LinearMap:
-        """From the poles' strengths to values at the nodes."""
+        """From w_g's coefficients to its values at the nodes."""
+        return self._poles_at_nodes()
+
+    @kept()
+    def _poles_at_nodes(self) -> LinearMap:
         return self.harmonics.poles.onto(self.grid.nodes)
 
     @kept()

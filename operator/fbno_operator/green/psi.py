@@ -34,7 +34,7 @@ class AdaptedGreen(Green, tag="adapted-green"):
         return [basis.tabulated(fit.points)(part) @ fit.analysis for basis, part in potential.terms.items()]
 
     def _psi(self, source: Tensor, potential: Combination) -> Combination:
-        return self.harmonic(-self.harmonics.strengths(add_up(self._traces(potential))))
+        return Combination({self.harmonics.poles: -self.harmonics.strengths(add_up(self._traces(potential)))})
 
     @kept()
     def _psi_matrix(self) -> Tensor:

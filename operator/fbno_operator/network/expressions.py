@@ -8,7 +8,7 @@ from torch import Tensor
 
 from fbno_problem import Expression, coordinates, separate
 
-_CACHED = 2**18  # values in a block of members
+_CACHED = 2**16  # values in a block of members
 
 
 def _extremum(pairwise: Callable[[Tensor, Tensor], Tensor]) -> Callable[[Any, Any], Tensor]:
@@ -49,8 +49,8 @@ def translate(expression: Expression, points: Tensor, symbols: Mapping[str, Tens
 def translate_in_blocks(expression: Expression, points: Tensor, parameters: Mapping[str, Tensor]) -> Tensor:
     """A few members at a time, so that the temporaries stay in cache."""
     used = [name for name in parameters if name in expression.symbols]
-    if not used:
-        return translate(expression, points, {})
+    if not used or not points.is_cpu:
+        return translate(expression, points, parameters)
     points = points.T.contiguous().T  # once, and not for each block
     columns = torch.broadcast_tensors(*(parameters[name] for name in used))
     blocks = zip(*(column.split(max(_CACHED // len(points), 1)) for column in columns), strict=True)

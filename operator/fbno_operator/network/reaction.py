@@ -12,7 +12,7 @@ from fbno_problem.expressions import MAX_DEGREE, ZERO, U, apply
 
 from ..bases import Box, TensorBasis
 from ..frozen import Frozen
-from .expressions import translate
+from .expressions import translate, translate_in_blocks
 
 Pointwise = Callable[[Tensor], Tensor]
 """From u at some fixed points, (batch, points), to alpha there."""
@@ -106,7 +106,7 @@ def horner(coefficients: Sequence[Tensor | None]) -> Pointwise:
 def exact_alpha(alpha: Expression, points: Tensor) -> Pointwise:
     """alpha itself, at points in the user's coordinates."""
     # As it is written: the expansion of (u - 300)^3 in powers of u would cancel.
-    return lambda u: torch.broadcast_tensors(translate(alpha, points, {"u": u}), u)[0]
+    return lambda u: torch.broadcast_tensors(translate_in_blocks(alpha, points, {"u": u}), u)[0]
 
 
 def undefined(

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from time import monotonic
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,9 +22,13 @@ from fbno_problem.files import LockedError, exclusive
 from fbno_problem.ranks import Ranks, gathered, on_every_rank, on_first_rank
 
 from ..mpi import world
+from ..solvers import require_solver
 from .file import UNCHECKED, Arrays, FamilyFile, Members, Status
 from .layout import SHARED
 from .workers import OperatorWorker, ReferenceWorker, Worker
+
+if TYPE_CHECKING:
+    from fbno_operator import Device
 
 # A kill loses at most this many members on each rank.
 BLOCK = 64
@@ -55,11 +59,11 @@ def run_batch(
     progress: Progress | None = None,
     *,
     points: int = POINTS,
+    device: Device = "cpu",
 ) -> Counts:
     """Solve every member that the file does not hold yet. Every rank of the job must call this."""
     require_eps(eps)
-    if solver not in ("reference", "operator"):
-        raise InputError(f"solver = {solver!r}: must be reference or operator")
+    require_solver(solver, device)
     if not 1 <= points <= MAX_POINTS:
         raise InputError(f"points = {points}: must be between 1 and {MAX_POINTS:,}")
     ranks, file = world(), FamilyFile(path)
@@ -69,7 +73,7 @@ def run_batch(
 
     def make_worker() -> Worker:
         if solver == "operator":
-            return OperatorWorker(problem, eps, build, say, alone)
+            return OperatorWorker(problem, eps, build, say, alone, device)
         return ReferenceWorker(problem, eps, say)
 
     with ExitStack() as held:

@@ -14,7 +14,7 @@ from .file import Arrays, Members, Status
 from .layout import MESH_PREFIXES
 
 if TYPE_CHECKING:
-    from fbno_operator import NeuralOperator
+    from fbno_operator import Device, NeuralOperator
     from fbno_reference import CurvedMesh
 
 # A stage's mesh is chosen for its pilots at this share of eps, so that it suits most other members.
@@ -129,19 +129,27 @@ class ReferenceWorker:
 class OperatorWorker:
     history_length = 0
 
-    def __init__(self, problem: Problem, eps: float, build: str, progress: Progress, alone: bool) -> None:
+    def __init__(
+        self, problem: Problem, eps: float, build: str, progress: Progress, alone: bool, device: Device
+    ) -> None:
         import torch
 
         if not alone:
             torch.set_num_threads(1)
         self.problem, self.eps, self.build, self.progress = problem, eps, build, progress
+        self.device = device
         self._operator = lru_cache(1)(self._build)
 
     def _build(self, sample: tuple[int, ...]) -> NeuralOperator:
         import fbno_operator
 
         return fbno_operator.build(
-            self.problem, self.eps, self.build, members=sample or None, progress=self.progress
+            self.problem,
+            self.eps,
+            self.build,
+            members=sample or None,
+            progress=self.progress,
+            device=self.device,
         )
 
     def prepare(self) -> None:
@@ -181,7 +189,7 @@ class OperatorWorker:
             return {
                 "status": status,
                 "coefficients": np.zeros((count, 0)),
-                "values": np.where(solved[:, None], u.numpy(), np.nan),
+                "values": np.where(solved[:, None], u.numpy(force=True), np.nan),
                 "error_estimate": found.error_estimate,
                 "contraction": found.contraction,
                 "picard_steps": found.picard_steps,

@@ -65,7 +65,7 @@ def by_domain(evidence: Evidence) -> tuple[Table, Plot]:
         reference_eps, eps = (1e-5, 3e-5) if domain.regularity == "C1" else (1e-8, 1e-8)
         truth = solve_alone(problem, [0], reference_eps)
         quadrature = ErrorQuadrature(domain, truth.quadrature(QUADRATURE_POINTS), truth)
-        operator = OperatorFactory(problem, [0], eps, True, lambda _: None, 30_000).converged()
+        operator = OperatorFactory.on_grid(problem, [0], eps, True, lambda _: None, 30_000).converged()
         output, harmonics = operator.solve_members(problem, [0], check=False), operator.green.harmonics
         whole = output.functions.terms[harmonics.poles]
         coefficients = whole @ harmonics.triangle.T

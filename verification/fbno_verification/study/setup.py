@@ -88,7 +88,7 @@ class StudyLevel:
     def factory(self) -> OperatorFactory:
         setup = self.setup
         members = setup.part("choice")[:_BUILT_FROM]
-        return OperatorFactory(
+        return OperatorFactory.on_grid(
             setup.problem, members, self.eps, self.build == "adapted", setup.progress, _MAX_NODES[self.build]
         )
 

@@ -65,6 +65,9 @@ class Training:
         self._predict = model.prepare(*training.inputs, training.points)
         self._predict_held_out = model.prepare(*held_out.inputs, held_out.points)
         self._weights = list(model.parameters())
+        self._u, self._scales = (
+            values.to(self._weights[0].device) for values in (training.u, training.scales)
+        )
         self._adam = torch.optim.Adam(self._weights, betas=_BETAS, foreach=True)
         self._best: list[Tensor] = []
         self.history: list[Reading] = []
@@ -77,24 +80,24 @@ class Training:
 
     def run(self, budget: TrainingBudget, learning_rate: float) -> Iterator[Reading]:
         """Train, and pause at each reading. Readings and pauses are not charged to the budget."""
-        step, seconds, scales = self.history[-1].step, self.history[-1].seconds, self._training.scales
+        step, seconds = self.history[-1].step, self.history[-1].seconds
         while (share := budget.share(step, seconds)) < 1:
             rising = min(budget.share(step + 1, seconds) / _WARM_UP, 1)
             rate = learning_rate * rising * (1 + math.cos(math.pi * share)) / 2
-            _, spent = timed(partial(self._step, step, rate, scales))
+            _, spent = timed(partial(self._step, step, rate))
             step, seconds = step + 1, seconds + spent
             if int(_READINGS * budget.share(step, seconds)) > int(_READINGS * share):
                 yield self._read(step, seconds)
 
     @torch.enable_grad()
-    def _step(self, step: int, rate: float, scales: Tensor) -> None:
+    def _step(self, step: int, rate: float) -> None:
         # A batch depends on the seed and the step alone, so a resumed run goes on as if never stopped.
-        random, u = np.random.default_rng([self._seed, step]), self._training.u
+        random, u = np.random.default_rng([self._seed, step]), self._u
         members, points = (
-            torch.tensor(random.choice(count, min(wanted, count), replace=False))
+            torch.tensor(random.choice(count, min(wanted, count), replace=False), device=u.device)
             for count, wanted in zip(u.shape, (BATCH, POINTS), strict=True)
         )
-        misfit = (self._predict(members, points) - u[members][:, points]) / scales[members]
+        misfit = (self._predict(members, points) - u[members][:, points]) / self._scales[members]
         self._adam.zero_grad()
         (misfit.norm() / misfit.numel() ** 0.5).backward()
         if not nn.utils.clip_grad_norm_(self._weights, _GRADIENT_LIMIT, foreach=True).isfinite():
@@ -124,7 +127,7 @@ class Training:
         tensors: dict[str, Tensor] = {}
         for i, (weights, kept) in enumerate(zip(self._weights, self._best, strict=True)):
             own = {"now": weights, "best": kept, **self._adam.state.get(weights, {})}
-            tensors |= {f"{i}.{name}": values.detach().clone() for name, values in own.items()}
+            tensors |= {f"{i}.{name}": values.detach().to("cpu", copy=True) for name, values in own.items()}
         return tensors
 
     @torch.no_grad()
@@ -137,6 +140,8 @@ class Training:
         best_now, self.history, self._best = self.history[0], list(history), []
         for i, weights in enumerate(self._weights):
             own = {key.split(".")[1]: values for key, values in state.items() if key.startswith(f"{i}.")}
+            # Adam counts its steps on the CPU.
+            own = {name: values if name == "step" else values.to(weights) for name, values in own.items()}
             weights.copy_(own.pop("now"))
             self._best.append(own.pop("best"))
             self._adam.state[weights] = own

@@ -64,7 +64,10 @@ class TrainedOperator(nn.Module):
 
     def prepare(self, f0: Function, g: Function, points: ArrayLike) -> Predict:
         table, nodes = self.fixed.table(self.fixed.operator.to_box(points)), self.fixed.nodes
-        channels, every = self.fixed.channels(f0, g, table, None), torch.arange(len(table.points))
+        channels, every = (
+            self.fixed.channels(f0, g, table, None),
+            torch.arange(len(table.points)).to(table.points.device),
+        )
         by_column = table.convolution.T.contiguous()
 
         def predict(members: Tensor | slice, outputs: Tensor | slice = ALL) -> Tensor:

@@ -6,7 +6,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from fbno_operator import NeuralOperator
+from fbno_operator import Device, NeuralOperator, as_device
 from fbno_problem import InputError, Problem, Progress
 
 from ..measure import Reading
@@ -58,14 +58,15 @@ def train(
     seconds: float | None = None,
     data: str | PathLike[str] | None = None,
     progress: Progress | None = None,
+    device: Device = "cpu",
     **settings: Any,
 ) -> Trained:
     """Fit the Definition 3 network to reference solutions, solved now or stored in `data`.
 
     `settings` are the fields of `Settings`. A checkpoint `out` is written as training goes. If it exists,
-    the run goes on from it, up to `steps` or CPU `seconds` in all.
+    the run goes on from it, up to `steps` or CPU `seconds` in all, on any `device`.
     """
-    chosen, say = Settings(**settings), progress or (lambda _: None)
+    chosen, say, device = Settings(**settings), progress or (lambda _: None), as_device(device)
     require_budget(steps=steps, seconds=seconds)
     identity = {
         "problem": problem.model_dump(mode="json", by_alias=True, exclude={"domain": {"path"}}),
@@ -82,7 +83,7 @@ def train(
     if file and earlier:
         earlier.require(identity, file)
     model = earlier.operator() if earlier else start(low_rank(training, chosen.rank, say), training, chosen)
-    loop = Training(model, training, held_out, chosen.seed)
+    loop = Training(model.to(device), training, held_out, chosen.seed)
     if earlier:
         loop.restore(earlier.state, earlier.history, earlier.own_errors)
 

@@ -28,7 +28,7 @@ _RANDOM_GAIN = 0.3  # ReQU squares, so deep random layers explode unless each st
 def low_rank(examples: Examples, rank: int, progress: Progress | None = None) -> NeuralOperator:
     """The `paper` build with this many wavelets, on a coarse grid. It reads no solution."""
     problem, members = examples.problem, examples.members[:_SAMPLES]
-    factory = OperatorFactory(problem, members, _EPS, False, progress or (lambda _: None), _MAX_NODES)
+    factory = OperatorFactory.on_grid(problem, members, _EPS, False, progress or (lambda _: None), _MAX_NODES)
     dictionary = next(size for size in DICTIONARIES if size >= 2 * rank)
     sequence = factory.wavelet_sequence(dictionary, DEFAULT_ORDER, 1)
     if rank > sequence.sizes[-1]:
