@@ -97,7 +97,9 @@ def test_autograd_through_g_matches_a_difference_quotient(model):
     level = torch.tensor(0.2, dtype=torch.float64, requires_grad=True)
     (slope,) = torch.autograd.grad(total(level), level)
     with torch.no_grad():
-        assert slope.item() == pytest.approx((total(level + 0.01) - total(level - 0.01)) / 0.02, rel=1e-3)
+        assert slope.item() == pytest.approx(
+            (total(level + 0.01) - total(level - 0.01)).item() / 0.02, rel=1e-3
+        )
 
 
 def test_z_uses_the_diffusion_of_a_general_sde(model, family):

@@ -11,7 +11,7 @@ from fbno_operator.bases.boys import boys
 from fbno_operator.budget import CASCADE_SHARE
 from fbno_operator.evaluate import Inputs
 from fbno_problem import Ball, Ellipsoid, Family, InputError
-from known import FULL_GAMMA, problem, relative
+from known import problem, relative
 
 DISC = Ball(radius=1, dimension=2)
 POINTS = DISC.interior(400, seed=9)
@@ -150,10 +150,10 @@ def test_rounded_products_give_no_wrong_answer(operator, build_on_grid):
 @pytest.mark.parametrize(
     ("gamma", "exact"),
     [
-        (FULL_GAMMA, "1 + 300*exp(-((x - 0.3)^2 + y^2 + z^2)/0.02^2)"),
+        (np.eye(3).tolist(), "1 + 300*exp(-((x - 0.3)^2 + y^2 + z^2)/0.02^2)"),
         ([[2, 1], [1, 1]], "log(1e-4 + (x - 0.3)^2 + y^2)"),
     ],
-    ids=["anisotropic", "with a long flank"],
+    ids=["with no net mass", "with a long flank"],
 )
 def test_a_peak_gets_nodes_of_its_own(gamma, exact):
     ball = Ball(radius=1, dimension=len(gamma))

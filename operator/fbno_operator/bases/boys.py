@@ -28,13 +28,13 @@ def boys(a: float, t: Tensor) -> Tensor:
     rows = scaled.detach().round()
     step, rows = scaled - rows, rows.long()
     *lower, highest = _taylor(a, t.device)[: _TERMS_FOR_AUTOGRAD if t.requires_grad else _TERMS]
-    near = highest.take(rows)
+    near: Tensor = highest.take(rows)
     for coefficients in reversed(lower):
         near = torch.addcmul(coefficients.take(rows), near, step)
     if not t.numel() or not t.max() > _FAR:
         return near
     beyond = t.clamp(min=_FAR)
-    far = math.gamma(a) * beyond.rsqrt() ** round(2 * a) if a else -beyond.log() - np.euler_gamma
+    far: Tensor = math.gamma(a) * beyond.rsqrt() ** round(2 * a) if a else -beyond.log() - np.euler_gamma
     return torch.where(t > _FAR, far, near)
 
 

@@ -79,7 +79,7 @@ def _summit(geometry: Geometry, source: Source, centre: Array, width: float) -> 
 def _floors(values: Array) -> Array:
     """Each member's extreme value on the side away from its peak, which is the side nearer to the median."""
     low, middle, high = np.quantile(values, [0, 0.5, 1], axis=1, keepdims=True)
-    return np.where(middle - low < high - middle, low, high)
+    return np.asarray(np.where(middle - low < high - middle, low, high))
 
 
 def _detail(geometry: Geometry, source: Source, centre: Array, scale: float) -> Array:

@@ -14,16 +14,27 @@ from fbno_problem.screening import Features
 from ..bases import (
     Geometry,
     Interpolation,
+    Nodes,
     Patch,
     choose_nodes,
     importance,
     make_kernel,
     narrowed,
     quadrature,
+    thin,
     wider,
 )
 from ..budget import G_SHARE
-from ..evaluate import ErrorCheck, ErrorEstimator, FixedPoint, Inputs, NestedPoints, UnresolvedFeatures, rms
+from ..evaluate import (
+    ErrorCheck,
+    ErrorEstimator,
+    FixedPoint,
+    Inputs,
+    NestedPoints,
+    UnresolvedFeatures,
+    rms,
+    seen_by_nodes,
+)
 from ..frozen import array
 from ..green import HarmonicFit, KernelGreen, KernelPotential, largest, term_count
 from .levels import RefinementLevel
@@ -39,6 +50,7 @@ _FEWEST, _MOST = {2: 100, 3: 200, 4: 200, 5: 200}, {2: 1500, 3: 4000, 4: 4000, 5
 _REPAYING_MEMBERS, _MOST_FOR_FEW = 500, 1000
 _MOST_ON_BOUNDARY, _BOUNDARY_GROWTH = 1800, 1.7
 _ROUNDING_OF_G = 2e-14
+_MOST_SPOTS = 200
 _TRIALS = np.linspace(0.45, 0.85, 9)  # shares of the nodes, to which a level may be trimmed
 _TRIMMED = 0.85  # of the target: the forecast for a trimmed level
 
@@ -58,6 +70,8 @@ class ScatteredLevels:
         self._fewest_on_boundary = min(harmonics, _MOST_ON_BOUNDARY // 4)
         self._width, self._on_boundary = _FIRST_WIDTH * _FEWEST[d] ** (_CROWDING / d), list[Interpolation]()
         self._coarse = self._choose(_FEWEST[d], []).leading(_FEWEST[d])
+        point = geometry.box.physical(self._coarse.nodes[:1])
+        self._members = len(inputs.at(point, point))
         self._move_to(self._fewest, None)
 
     @property
@@ -107,13 +121,13 @@ class ScatteredLevels:
     def _move_to(self, count: int, best: RefinementLevel | None) -> None:
         self._fit_boundary(best)
         patches = self._patches(best)
-        self._points = NestedPoints(self.geometry, patches)
         fine = self._choose(count, patches)
         self._most = _MOST[self.geometry.dimension]
         if not patches and not self.inputs.smooth(on_boundary=False):
             if self.inputs.problem.size < _REPAYING_MEMBERS:
                 self._most = min(self._most, _MOST_FOR_FEW)
             fine = narrowed(fine, int(len(fine) / _FINER), self._source(fine.nodes, best, flat=True))
+        self._points = NestedPoints(self.geometry, patches, self._spots(fine))
         self._stand_at(int(len(fine) / _FINER), fine)
 
     def _stand_at(self, count: int, fine: Interpolation) -> None:
@@ -146,11 +160,9 @@ class ScatteredLevels:
         if best is not None:
             found.append(inputs.alpha_features(array(box.physical(best.green.grid.nodes)), array(u)))
         features = Features.join(found, geometry.dimension)
-        if not len(features := features[np.argsort(features.widths)]):
+        if not len(features):
             return []
-        to_isotropic = geometry.widths[:, None] * geometry.matrix
-        centres = (features.centres - geometry.centre) @ to_isotropic.T
-        widths = features.widths * np.linalg.svd(to_isotropic)[1].min()
+        centres, widths = self._isotropic(features)
 
         def source(y: Array) -> Array:
             return array(
@@ -158,6 +170,26 @@ class ScatteredLevels:
             )
 
         return find_patches(geometry, source, centres, widths, self.target)
+
+    def _spots(self, fine: Interpolation) -> list[Patch]:
+        """Where f0 is suspected of features that these nodes are too few to see, so that probes must.
+
+        A resolved peak whose terms cancel has many such suspects.
+        """
+        features = self.inputs.data_features(self._members, on_boundary=False)
+        if not len(features):
+            return []
+        unseen = features.widths < seen_by_nodes(Nodes(nodes=fine.nodes), self.geometry.box, features.centres)
+        centres, widths = self._isotropic(features[unseen])
+        return [Patch(centres[i], widths[i], 0) for i in thin(centres, widths)[:_MOST_SPOTS]]
+
+    def _isotropic(self, features: Features) -> tuple[Array, Array]:
+        """Their centres and widths, the narrowest first."""
+        geometry, features = self.geometry, features[np.argsort(features.widths)]
+        matrix = geometry.widths[:, None] * geometry.matrix
+        return (features.centres - geometry.centre) @ matrix.T, features.widths * np.linalg.svd(matrix)[
+            1
+        ].min()
 
     def _source(self, t: Tensor, best: RefinementLevel | None, flat: bool = False) -> Tensor:
         """The solved samples' sources. If `flat`, or before there is a solution, a constant stands for u."""

@@ -20,7 +20,7 @@ from .inputs import (
     Parameters as Parameters,
     SampledInputs as SampledInputs,
 )
-from .nested_check import NestedPoints as NestedPoints
+from .nested_check import NestedPoints as NestedPoints, seen_by_nodes as seen_by_nodes
 from .neural_operator import NeuralOperator as NeuralOperator
 from .picard import (
     MAX_STEPS as MAX_STEPS,

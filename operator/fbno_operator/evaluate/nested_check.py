@@ -37,7 +37,8 @@ from .unresolved import UnresolvedFeatures, find_unresolved
 _MISFIT_SKETCH = 64  # columns, so that the norm reads a third too low once in 100,000 times
 _SKETCH_MARGIN = 1.15
 _PROBE_SKETCH = 32  # likewise, it reads under a half once in 200,000 times
-_SAMPLES_PER_PATCH, _PROBES_PER_PATCH = 100, 1024
+_SAMPLES_PER_PATCH, _PROBES_PER_CLOUD = 100, 512
+_PROBES_PER_ORTHANT = 6  # within the width of a feature, whose mass they then measure
 _PROBES_AT_ONCE = 1024
 _WEAK = 1.5  # a bound on the amplification that is no larger stands for the solution of the error's equation
 
@@ -109,11 +110,13 @@ class NestedCheck(ErrorCheck):
         return u
 
     def unresolved(self, inputs: Inputs, u: Tensor) -> UnresolvedFeatures | None:
-        def seen(centres: Array) -> Array:
-            """A feature is seen if it holds more nodes than a simplex has corners."""
-            return np.asarray(self._nodes.tree(self.box).query(centres, centres.shape[1] + 2)[0][:, -1])
-
-        return find_unresolved(inputs, self.box, self.green, u, seen, self._probes, self._watched)
+        seen, probed = (
+            partial(seen_by_nodes, self._nodes, self.box),
+            partial(_seen_by_probes, self._probes, self.box),
+        )
+        return find_unresolved(
+            inputs, self.box, self.green, u, seen, self._probes, self._watched, probed=probed
+        )
 
     def estimate(
         self,
@@ -247,6 +250,15 @@ class NestedCheck(ErrorCheck):
         return (rms(error) / rms(smoothest)).clamp(min=1)
 
 
+def seen_by_nodes(nodes: Nodes, box: Box, centres: Array) -> Array:
+    """The least width of a feature at each centre that holds more nodes than a simplex has corners."""
+    return np.asarray(nodes.tree(box).query(centres, [centres.shape[1] + 2])[0][:, 0])
+
+
+def _seen_by_probes(probes: Nodes, box: Box, centres: Array) -> Array:
+    return np.asarray(probes.tree(box).query(centres, [_PROBES_PER_ORTHANT * 2 ** centres.shape[1]])[0][:, 0])
+
+
 def _signs(rows: int, columns: int) -> Array:
     return np.random.default_rng(rows).choice(np.array([-1.0, 1.0]), (rows, columns))
 
@@ -254,10 +266,11 @@ def _signs(rows: int, columns: int) -> Array:
 class NestedPoints:
     """The samples and the probes of one build, which all its levels share."""
 
-    def __init__(self, geometry: Geometry, patches: Sequence[Patch]) -> None:
+    def __init__(self, geometry: Geometry, patches: Sequence[Patch], spots: Sequence[Patch]) -> None:
+        """Each patch gets two clouds of probes, and each of the `spots` one."""
         self._geometry = geometry
         self._samples = quadrature(geometry, SAMPLES, patches, _SAMPLES_PER_PATCH, seed=1)
-        self._probes = quadrature(geometry, PROBES, patches, _PROBES_PER_PATCH, seed=2)
+        self._probes = quadrature(geometry, PROBES, [*patches, *patches, *spots], _PROBES_PER_CLOUD, seed=2)
         self._boundary = geometry.tensor(geometry.boundary(BOUNDARY_PROBES, seed=3).points / geometry.widths)
 
     def estimator(

@@ -52,9 +52,11 @@ def find_unresolved(
     carriers: Nodes,
     watched: Tensor,
     widest_on_boundary: float = math.inf,
+    probed: Callable[[Array], Array | float] = lambda _: math.inf,
 ) -> UnresolvedFeatures | None:
     """The features below the width that is `seen` at their centres, and those that the `watched` points can miss.
 
+    One of f0 must also be below the width that is `probed`. Probes do not know u, so they do not count for alpha.
     Their masses are put on the `carriers`. The first of the watched boundary points are the boundary fit's checks.
     """
     if inputs.smooth(False) and inputs.smooth(True) and inputs.polynomial_alpha:
@@ -62,7 +64,8 @@ def find_unresolved(
     domain, count, d = inputs.problem.domain, len(u), inputs.problem.dimension
     checks, values = green.harmonics.checks, array(u.where(u.abs().amax(dim=1, keepdim=True) < _DIVERGED, 0))
     of_alpha = inputs.alpha_features(array(box.physical(green.grid.nodes)), values)
-    inner = Features.join([inputs.data_features(count, False), of_alpha], d)
+    of_f0 = inputs.data_features(count, False)
+    inner = Features.join([of_f0[of_f0.widths < probed(of_f0.centres)] if len(of_f0) else of_f0, of_alpha], d)
     outer = inputs.data_features(count, True)
     if not len(inner) + len(outer):
         return None
