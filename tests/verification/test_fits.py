@@ -1,8 +1,11 @@
+import math
+
 import numpy as np
 import pytest
 
+from fbno_operator.construct.factory import ranks_up_to
 from fbno_verification.measure import convergence_order, growth, slope
-from fbno_verification.study.search import first_true, half_decades
+from fbno_verification.study.search import half_decades, least_within
 
 SIZES = np.geomspace(4, 4000, 14)
 EPS = np.array(half_decades(1e-8))
@@ -55,11 +58,26 @@ def test_logarithmic_growth_is_told_from_polynomial(seed):
     assert polynomial.exponent.value == pytest.approx(0.15, rel=0.05)
 
 
-def test_the_search_finds_the_first_from_any_lower_bound():
-    candidates = [0, 1, 2, 4, 7, 11, 20, 33]
-    for threshold in range(40):
-        expected = next((c for c in candidates if c >= threshold), 33)
-        starts = [None, *range(expected + 1)]
-        assert {first_true(candidates, lambda c, t=threshold: c >= t, least) for least in starts} == {
-            expected
-        }
+@pytest.mark.parametrize(
+    "trend", [(), [(40, 1.0)], [(2, 1.0), (3, 0.9)], [(90, 1.0), (5, 1e-9)], [(7, math.inf), (7, 0.0)]]
+)
+@pytest.mark.parametrize(
+    "error", [lambda n: 1 / (1 + n) ** 2, lambda n: 1e-4 + 2.0**-n, lambda n: math.inf if n < 30 else 0.0]
+)
+def test_the_search_finds_the_least_size_however_its_trend_misleads(error, trend):
+    sizes = [0, *ranks_up_to(300)]
+    for eps in half_decades(1e-6):
+        expected = next((n for n in sizes if error(n) <= eps), 300)
+        assert {least_within(sizes, error, eps, least, trend) for least in (0, expected)} == {expected}
+
+
+def test_along_a_power_law_the_search_tries_only_its_answer_and_the_neighbours():
+    sizes, tried = ranks_up_to(3000), []
+
+    def error(n):
+        tried.append(n)
+        return n**-2.0
+
+    found = sizes.index(least_within(sizes, error, 1e-5, 178, [(100, 1e-4), (178, 3.16e-5)]))
+    assert sizes[found - 1] < 1e5**0.5 < sizes[found]
+    assert set(tried) <= set(sizes[found - 1 : found + 2])

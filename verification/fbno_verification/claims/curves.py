@@ -42,7 +42,7 @@ def rank_curves(
     @cache
     def output(size: int) -> tuple[float, Sampled]:
         operator = sequence.operator(size)
-        return operator.rank, quadrature.sample(level.unroll(operator, "held out")(level.steps))
+        return operator.rank, quadrature.sample(level.unrolled["held out"](operator, level.steps))
 
     def error(size: int, norm: str) -> float:
         return quadrature.error(output(size)[1], norm, rows).worst

@@ -32,26 +32,48 @@ class ChosenNetwork:
         return self.level.operator(self.network).replace(steps=self.steps)
 
 
+_Rows = Sequence[tuple[ChosenNetwork, float]]
+"""Other rows' networks, each with its eps."""
+
+
 def half_decades(least: float) -> list[float]:
     return [float(f"{10 ** (-k / 2):.3g}") for k in range(2, math.floor(-2 * math.log10(least) + 0.05) + 1)]
 
 
-def first_true(candidates: Sequence[int], holds: Callable[[int], bool], least: int | None = None) -> int:
-    """The first candidate for which a monotone condition holds, or else the last.
+def least_within(
+    sizes: Sequence[int],
+    error: Callable[[int], float],
+    eps: float,
+    least: int = 0,
+    trend: Sequence[tuple[int, float]] = (),
+) -> int:
+    """The first size from `least` on whose falling error is at most eps, or else the last.
 
-    `least` is what a looser row needed. The answer is no smaller, and is usually near, so exponential
-    search (Bentley and Yao, 1976) brackets it before bisection.
+    `trend` has sizes with rough errors, which say only where to look first.
     """
-    low, high = 0, len(candidates) - 1
-    if least is not None:
-        low, stride = min(bisect_left(candidates, least), high), 1
-        while low + stride <= high and not holds(candidates[low + stride - 1]):
-            low, stride = low + stride, 2 * stride
-        high = min(low + stride - 1, high)
-    return candidates[bisect_left(candidates, True, low, high, key=holds)]
+    high = len(sizes) - 1
+    low, seen = min(bisect_left(sizes, least), high), [(bisect_left(sizes, size), e) for size, e in trend]
+    while low < high:
+        predicted = _secant(seen[-2:], eps) if seen else low
+        tried = (low + high) // 2 if predicted is None else min(max(predicted, low), high - 1)
+        seen.append((tried, error(sizes[tried])))
+        low, high = (low, tried) if seen[-1][1] <= eps else (tried + 1, high)
+    return sizes[low]
 
 
-def _choose_on(level: StudyLevel, norm: str, eps: float, looser: ChosenNetwork | None) -> ChosenNetwork:
+def _secant(points: Sequence[tuple[int, float]], eps: float) -> int | None:
+    """Where an error that falls geometrically through one or two points reaches eps. None if it does not fall."""
+    (i, above), (j, below) = min(points), max(points)
+    if i == j:
+        return i
+    if not math.inf > above > below > 0:
+        return None
+    return i + math.ceil((j - i) * math.log(above / eps) / math.log(above / below))
+
+
+def _choose_on(
+    level: StudyLevel, norm: str, eps: float, looser: ChosenNetwork | None, others: _Rows
+) -> ChosenNetwork:
     def bound(network: Truncation, steps: int) -> float:
         error = level.error(network, steps, "choice", norm)
         return error.worst + _DEVIATIONS * error.deviation
@@ -61,37 +83,45 @@ def _choose_on(level: StudyLevel, norm: str, eps: float, looser: ChosenNetwork |
         return replace(best, limit=level.factory.level.obstacle or "the finest grid of this study")
     # On a floor eps/2 may be out of reach, and more steps than come close to the floor would buy nothing.
     enough = max(eps / 2, min(1.1 * bound(CONVERGED, level.steps), eps))
-    steps = first_true(
-        range(1, level.steps + 1), lambda j: bound(CONVERGED, j) <= enough, looser.steps if looser else 1
+    steps = least_within(
+        range(1, level.steps + 1),
+        lambda j: bound(CONVERGED, j),
+        enough,
+        looser.steps if looser else 1,
+        [(other.steps, met / 2) for other, met in others],
     )
     before = looser.network if looser and looser.level is level else CONVERGED
-    sequence = first_true(
+    sequence = least_within(
         range(len(level.sequences)),
-        lambda c: bound(level.largest(c), steps) <= max(0.7 * eps, enough),
+        lambda c: bound(level.largest(c), steps),
+        max(0.7 * eps, enough),
         before.sequence or 0,
+        [(other.network.sequence or 0, met) for other, met in others[-1:]],
     )
     sizes = level.sequences[sequence]().sizes
     if bound(level.largest(sequence), steps) > eps:
         limit = f"the rank: {sizes[-1]} frame functions are too few"
         return ChosenNetwork(level, level.largest(sequence), level.steps, limit)
-    size = first_true(
+    size = least_within(
         sizes,
-        lambda n: bound(Truncation(sequence, n), steps) <= eps,
-        before.size if before.sequence == sequence else None,
+        lambda n: bound(Truncation(sequence, n), steps),
+        eps,
+        before.size if before.sequence == sequence else 0,
+        [(other.network.size, met) for other, met in others],
     )
     return ChosenNetwork(level, Truncation(sequence, size), steps)
 
 
 def _choose(
-    setup: StudySetup, build: str, norm: str, eps: float, looser: ChosenNetwork | None
+    setup: StudySetup, build: str, norm: str, eps: float, looser: ChosenNetwork | None, others: _Rows
 ) -> ChosenNetwork:
     levels = setup.levels[build]
     for level in levels[levels.index(looser.level) if looser else 0 : -1]:
         if SEPARATION * level.error(CONVERGED, level.steps, "choice", norm).worst <= eps:
-            choice = _choose_on(level, norm, eps, looser)
+            choice = _choose_on(level, norm, eps, looser, others)
             if not choice.limit:
                 return choice
-    return _choose_on(levels[-1], norm, eps, looser)
+    return _choose_on(levels[-1], norm, eps, looser, others)
 
 
 def choose(setup: StudySetup, build: str, norm: str, targets: Sequence[float]) -> list[ChosenNetwork]:
@@ -102,13 +132,13 @@ def choose(setup: StudySetup, build: str, norm: str, targets: Sequence[float]) -
         if looser and (looser.limit or SEPARATION * setup.reference_errors[norm] > eps):
             choices.append(looser)
         else:
-            choices.append(_choose(setup, build, norm, eps, looser))
+            choices.append(_choose(setup, build, norm, eps, looser, [*zip(choices, targets, strict=False)]))
     # A finer grid may need a lower rank. Then the looser rows use it too.
     for i in reversed(range(len(choices) - 1)):
         loose, tight = choices[i : i + 2]
         finer = loose.level is not tight.level and not tight.limit
         if finer and loose.operator().rank > tight.operator().rank:
-            choices[i] = _choose_on(tight.level, norm, targets[i], None)
+            choices[i] = _choose_on(tight.level, norm, targets[i], None, [(tight, targets[i + 1])])
     return choices
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache, partial
-from itertools import islice
 from time import perf_counter
 from typing import TYPE_CHECKING
 
@@ -12,10 +11,11 @@ import numpy as np
 from fbno_operator import NeuralOperator, OperatorSolutions
 from fbno_operator.bases import DEFAULT_ORDER
 from fbno_operator.construct import OperatorFactory, RankSequence
-from fbno_operator.evaluate import Inputs, SampledInputs
+from fbno_operator.evaluate import Inputs
 from fbno_problem import Problem, Progress
 
 from ..measure import Error, ErrorQuadrature, Sampled, timed
+from .unrolled import Unrolled
 
 if TYPE_CHECKING:
     from fbno_reference import Solutions
@@ -75,11 +75,10 @@ class StudySetup:
 
 
 class StudyLevel:
-    """One build on one grid. It remembers errors, and the latest networks' Picard steps."""
+    """One build on one grid. It remembers errors, and the latest networks' values."""
 
     def __init__(self, setup: StudySetup, build: str, eps: float, dictionary: int) -> None:
         self.setup, self.build, self.eps, self.dictionary = setup, build, eps, dictionary
-        self._unrolled = lru_cache(10)(lambda network, part: self.unroll(self.operator(network), part))
         self.values = lru_cache(64)(self._values)
         self.run = cache(self._run)
         self.error, self.operator = cache(self._error), lru_cache(16)(self._operator)
@@ -114,32 +113,24 @@ class StudyLevel:
         """The held-out members through the operator's public call, with the seconds for each."""
         members, operator = self.setup.part("held out"), self.operator(network).replace(steps=steps)
         solve = partial(operator.solve_members, self.setup.problem, members, check=False)
+        operator.picard(self.unrolled["held out"].data)  # tabulates the poles, which is not a member's work
         solutions, solving = timed(solve, perf_counter)
         values = self.setup.quadrature.sample(solutions)
         _, evaluating = timed(lambda: values(0), perf_counter)
+        operator.green.forget()  # each rank has its own copy of that table, of up to 480 MB
         return solutions, values, (solving + evaluating) / len(members)
 
     @cached_property
-    def _samples(self) -> dict[str, SampledInputs]:
-        setup, sample = self.setup, self.factory.converged().sample
-        return {name: sample(Inputs.of_members(setup.problem, setup.part(name))) for name in setup.parts}
-
-    def unroll(self, operator: NeuralOperator, part: str) -> Callable[[int], OperatorSolutions]:
-        """The unchecked output of any operator on this level's grid, by its number of steps.
-
-        Deeper networks extend shallower ones, so each step is taken once.
-        """
-        picard, w_g = operator.picard(self._samples[part])
-        sources, following = [picard.start], picard.iterates(picard.start)
-
-        def output(steps: int) -> OperatorSolutions:
-            sources.extend(source for _, source in islice(following, max(steps - len(sources), 0)))
-            return OperatorSolutions(operator.replace(steps=steps), sources[steps - 1], w_g)
-
-        return output
+    def unrolled(self) -> dict[str, Unrolled]:
+        """For each part of the members."""
+        setup, converged = self.setup, self.operator(CONVERGED)
+        return {
+            name: Unrolled(converged, Inputs.of_members(setup.problem, setup.part(name)), setup.contraction)
+            for name in setup.parts
+        }
 
     def _values(self, network: Truncation, steps: int, part: str) -> Sampled:
-        return self.setup.quadrature.sample(self._unrolled(network, part)(steps))
+        return self.setup.quadrature.sample(self.unrolled[part](self.operator(network), steps))
 
     def _error(self, network: Truncation, steps: int, part: str, norm: str) -> Error:
         return self.setup.quadrature.error(self.values(network, steps, part), norm, self.setup.parts[part])
