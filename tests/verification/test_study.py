@@ -21,7 +21,7 @@ from fbno_verification.claims import Evidence
 from fbno_verification.measure import Table, slope
 from fbno_verification.report import INDEX, require_ours
 from fbno_verification.report.files import Section, fill
-from fbno_verification.study import check_assumptions
+from fbno_verification.study import check_assumptions, setup
 from fbno_verification.verify import REPORT_FILES
 from known import problem
 
@@ -227,6 +227,8 @@ def one_layer_too_few(patch):
 def dropped_psi(patch):
     original = AdaptedGreen._traces
     patch.setattr(AdaptedGreen, "_traces", lambda self, potential: [0 * original(self, potential)[0]])
+    dense = AdaptedGreen._psi_matrix
+    patch.setattr(AdaptedGreen, "_psi_matrix", lambda self: 0 * dense(self))
 
 
 def flat_boundary_cells(patch):
@@ -238,18 +240,32 @@ def flat_boundary_cells(patch):
     )
 
 
+def small_study(patch):
+    """A faulty operator refines up to the limit on nodes, so that is set low."""
+    patch.setattr(setup, "_MAX_NODES", dict.fromkeys(setup._MAX_NODES, 600))
+    return fbno.verify(FAMILY, eps=1e-2, members=2)
+
+
 @pytest.mark.parametrize(
-    "plant", [printed_eq_5, flipped_f0, one_layer_too_few, dropped_psi, flat_boundary_cells]
+    ("plant", "check"),
+    [
+        (printed_eq_5, "operator agrees with the reference"),
+        (flipped_f0, "operator agrees with the reference"),
+        (one_layer_too_few, "layers give"),
+        (dropped_psi, "operator agrees with the reference"),
+        (flat_boundary_cells, "half of the boundary"),
+    ],
 )
-def test_a_planted_fault_turns_a_check_red(plant, monkeypatch):
+def test_a_planted_fault_turns_a_check_red(plant, check, monkeypatch):
     plant(monkeypatch)
-    study = fbno.verify(FAMILY, eps=1e-2, members=2)
+    study = small_study(monkeypatch)
     assert not study.passed
+    assert any(check in found.name for found in study.checks if not found.passed)
     assert {claim.verdict for claim in study.claims} == {"undecided"}
 
 
-def test_without_a_fault_that_same_study_is_green():
-    assert fbno.verify(FAMILY, eps=1e-2, members=2).passed
+def test_without_a_fault_that_same_study_is_green(monkeypatch):
+    assert small_study(monkeypatch).passed
 
 
 def test_a_reference_that_needs_only_its_coarsest_mesh_still_judges_gradients():

@@ -12,6 +12,7 @@ from fbno_operator import NeuralOperator, OperatorSolutions
 from fbno_operator.bases import DEFAULT_ORDER
 from fbno_operator.construct import OperatorFactory, RankSequence
 from fbno_operator.evaluate import Inputs
+from fbno_operator.frozen import Frozen
 from fbno_problem import Problem, Progress
 
 from ..measure import Error, ErrorQuadrature, Sampled, timed
@@ -40,6 +41,13 @@ class Truncation:
 
 
 CONVERGED = Truncation()
+
+
+def _forget(whole: Frozen) -> None:
+    """Free the tables that it and its parts have kept."""
+    for part in whole.modules():
+        if isinstance(part, Frozen):
+            part.forget()
 
 
 class StudySetup:
@@ -87,9 +95,11 @@ class StudyLevel:
     def factory(self) -> OperatorFactory:
         setup = self.setup
         members = setup.part("choice")[:_BUILT_FROM]
-        return OperatorFactory.on_grid(
+        factory = OperatorFactory.on_grid(
             setup.problem, members, self.eps, self.build == "adapted", setup.progress, _MAX_NODES[self.build]
         )
+        _forget(factory.level.estimator)  # the search reads no estimate
+        return factory
 
     @cached_property
     def steps(self) -> int:
