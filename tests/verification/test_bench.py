@@ -93,9 +93,10 @@ def test_like_is_set_against_like_and_the_reduced_basis_is_not_the_headline():
     seconds |= {CHECKED_REFERENCE: 36, CHECKED_OPERATOR: 4}
     row = Timing("disc", 1e-4, "", "", 1e-5, 0, 0, 10, 100, BATCH, 0, 0.3)
     rows = {method: replace(row, method=method.name, seconds_per_member=s) for method, s in seconds.items()}
+    rows[OPERATOR] = replace(rows[OPERATOR], setup_seconds=40)
     rows[CHECKED_OPERATOR] = replace(rows[CHECKED_OPERATOR], setup_seconds=110)
     assert timings_table(run.with_ratios(rows), headline=True).rows == [
-        ["disc", "1e-04", "0.3", "4", "ngsolve", "9", "110.0", 100, 4, "3", "3"]
+        ["disc", "1e-04", "0.3", "4", "ngsolve", 5, "9", 4, "110.0", 100, "3", "3"]
     ]
     del rows[CHECKED_REFERENCE]
     assert run.with_ratios(rows)[-1].speedup is None

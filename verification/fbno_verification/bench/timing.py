@@ -9,6 +9,7 @@ from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import ExitStack
 from dataclasses import dataclass
+from importlib import import_module
 from time import perf_counter, process_time
 
 import numpy as np
@@ -29,12 +30,16 @@ class Method:
     block: int = BATCH
     """The members that it takes at once. Its time for a member cannot change with the number of blocks."""
     checked: bool = False
+    library: str = "fbno_reference"
+    """It is imported before the clock starts, so that no method's set-up includes an import."""
 
 
-REFERENCE, NGSOLVE, NEWTON = Method("reference", BLOCK), Method("ngsolve", BLOCK), Method("newton", 1)
+REFERENCE, NEWTON = Method("reference", BLOCK), Method("newton", 1)
 CHECKED_REFERENCE = Method("reference-checked", BLOCK, checked=True)
-OPERATOR, CHECKED_OPERATOR = Method("operator"), Method("operator-checked", checked=True)
-REDUCED_BASIS = Method("reduced-basis")
+NGSOLVE = Method("ngsolve", BLOCK, library=f"{__package__}.ngsolve_picard")
+OPERATOR = Method("operator", library="fbno_operator")
+CHECKED_OPERATOR = Method("operator-checked", checked=True, library="fbno_operator")
+REDUCED_BASIS = Method("reduced-basis", library="fbno_operator")
 
 
 def _start(threads: int) -> None:
@@ -57,6 +62,7 @@ def measure(
 ) -> Timing | float:
     """The error alone, if this setting misses eps. On one thread the times are the processor's."""
     clock, compared = process_time if threads == 1 else perf_counter, min(method.block, len(COMPARED))
+    import_module(method.library)
     with ExitStack() as held:
         solver, setup = timed(lambda: held.enter_context(setting.solver(work)), clock)
         error, seconds = timed(lambda: work.error(solver, compared, method.checked), clock)

@@ -8,12 +8,16 @@ from .figures import draw_plot
 from .files import Section, write_json, write_page
 
 _TITLE = "Time for one member, from its parameters to u at 1,000 points"
-_READING = (
-    "In the first table, unchecked is the operator without its check against the fastest finite elements without an "
-    "estimate. Checked is the default build with its check against the checked reference, and the set-up, memory and "
-    "break-even are that build's. The last two columns set each checked solve against the unchecked reference: the "
-    "operator's speed-up, and the multiple of that time which the reference takes."
-)
+_READING = [
+    "In the first table, unchecked is the operator's speed-up without its check, over the fastest finite elements "
+    "without an estimate. Both are tuned until they just meet eps. Checked is the default build's speed-up with its "
+    "check, over the checked reference. Both are only asked for eps, and may do much better: see their errors in the "
+    "second table.",
+    "The set-up and memory are the checked build's. Each break-even is the size of family from which the operator, "
+    "with its set-up, takes less time in all. The last two columns set each checked solve against the unchecked "
+    "reference: the operator's speed-up, and the multiple of that time which the reference takes.",
+    "The reduced basis serves this one family, and the finite elements have none, so its ratio is not like with like.",
+]
 _Race = dict[str, Timing]
 """One case at one eps, by method."""
 
@@ -58,10 +62,11 @@ def _headline(rows: Sequence[Timing]) -> Table:
         "contraction": shared(lambda row: f"{row.contraction:.2g}"),
         "unchecked": of("operator", lambda row: _ratio(row.speedup)),
         "against": of("operator", lambda row: row.against),
+        "breaks even at": of("operator", lambda row: row.break_even),
         "checked": of("operator-checked", lambda row: _ratio(row.speedup)),
+        "checked, breaks even at": of("operator-checked", lambda row: row.break_even),
         "set-up, s": of("operator-checked", lambda row: f"{row.setup_seconds:.1f}"),
         "peak MB": of("operator-checked", lambda row: round(row.peak_megabytes)),
-        "breaks even at": of("operator-checked", lambda row: row.break_even),
         "checked against unchecked": of("operator-checked", lambda row: _ratio(row.over_reference)),
         "cost of the reference's check": of(
             "reference-checked", lambda row: _ratio(row.over_reference and 1 / row.over_reference)
@@ -93,4 +98,4 @@ def write_timings(rows: Sequence[Timing], threads: int, out: Path) -> None:
     tables = [timings_table(rows, headline=True), timings_table(rows)]
     images = [draw_plot(_plot(case, rows)) for case in dict.fromkeys(row.case for row in rows)]
     write_json(out / "bench.json", {"threads": threads, "rows": rows})
-    write_page(out / "bench.md", "Work against precision", [Section(_TITLE, [_READING], tables, images)])
+    write_page(out / "bench.md", "Work against precision", [Section(_TITLE, _READING, tables, images)])
