@@ -26,6 +26,7 @@ DEFAULT_ORDER = 6
 ORDERS, LIFTINGS = range(2, 9), range(1, 13)
 _LIFTED_CANDIDATES = 3000  # of the products on one axis, whose number grows as a k-th power
 _INDEPENDENT = 1e-9  # the share of a function's squared norm that must be new, for a Gram matrix to see it
+_PANEL = 64  # rows of the Cholesky factor that stay in cache, and are then taken from the Gram matrix at once
 
 
 def _quadrature(degree: int, pieces: int) -> tuple[Array, Array]:
@@ -106,13 +107,15 @@ def greedy_least_squares(gram: Tensor, moments: Tensor, count: int) -> Tensor:
     `moments` holds each function's inner products with the targets. Every prefix is the choice for its N.
     """
     residual, unexplained = moments.clone(), gram.diagonal().clone()
-    factor = gram.new_zeros(count, len(gram))
+    schur, panel = gram.clone(), gram.new_zeros(_PANEL, len(gram))
     chosen: list[int] = []
     best = 0
     while len(chosen) < count and unexplained[best] > _INDEPENDENT * gram[best, best]:
-        done = factor[: len(chosen)]
+        if chosen and len(chosen) % _PANEL == 0:
+            schur.addmm_(panel.T, panel, alpha=-1)
+        done = panel[: len(chosen) % _PANEL]
         pivot = unexplained[best].sqrt()
-        row = factor[len(chosen)] = (gram[best] - done[:, best] @ done) / pivot
+        row = panel[len(done)] = (schur[best] - done[:, best] @ done) / pivot
         residual.addr_(row, residual[best] / pivot, alpha=-1)
         unexplained -= row**2
         chosen.append(best)

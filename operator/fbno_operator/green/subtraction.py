@@ -85,7 +85,8 @@ def make_subtraction(geometry: Geometry, grid: Grid, degree: int, ridge: float) 
     # Degree by degree, so that a smooth source has a smooth potential, which few poles can correct.
     for k in range(degree + 1):
         band, end, size = degrees == k, term_count(k, d), term_count(k + 2, d)
-        lift[band, :size] = _potentials(padded[:end, band], laplacian[:end, :size], trace[:, :size])
+        some, harmonic = _solutions(padded[:end, band], laplacian[:end, :size], low[:end], high[:size])
+        lift[band, :size] = _least_on_boundary(some, harmonic, trace[:, :size]).T
     return PolynomialSubtraction(
         rows=rows,
         fit=analysis * weights[:, None],
@@ -108,17 +109,24 @@ def _laplacian(low: Tensor, high: Tensor, widths: Array) -> Tensor:
     return laplacian
 
 
-def _potentials(sources: Tensor, laplacian: Tensor, trace: Tensor) -> Tensor:
-    """For each column of `sources`, a row: the solution of -laplace(u) = source that is least on the boundary.
+def _solutions(sources: Tensor, laplacian: Tensor, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
+    """As columns: a solution of -laplace(u) = source for each source, and the orthonormal harmonic polynomials.
 
-    The poles would have to cancel what is left there. On an ellipsoid nothing is.
+    The Laplacian keeps a polynomial even or odd along each axis, so each such class is a small problem of its own.
     """
-    count = len(sources)
-    q, r = torch.linalg.qr(laplacian.T, mode="complete")
-    some = -q[:, :count] @ torch.linalg.solve_triangular(r[:count].T, sources, upper=False)
-    analysis, orthogonal = _orthogonalise(trace @ q[:, count:], 1e-9)
-    least: Tensor = some - q[:, count:] @ (orthogonal @ (analysis.T @ (trace @ some)))
-    return least.T
+    some, harmonic = sources.new_zeros(len(high), sources.shape[1]), []
+    for parity in itertools.product((0, 1), repeat=high.shape[1]):
+        rows, columns = (torch.nonzero((d % 2 == torch.tensor(parity)).all(dim=1))[:, 0] for d in (low, high))
+        (q, r), count = torch.linalg.qr(laplacian[rows[:, None], columns].T, mode="complete"), len(rows)
+        some[columns] = -q[:, :count] @ torch.linalg.solve_triangular(r[:count].T, sources[rows], upper=False)
+        harmonic.append(q.new_zeros(len(high), len(columns) - count).index_copy_(0, columns, q[:, count:]))
+    return some, torch.cat(harmonic, dim=1)
+
+
+def _least_on_boundary(some: Tensor, harmonic: Tensor, trace: Tensor) -> Tensor:
+    """The poles would have to cancel what is left there. On an ellipsoid nothing is."""
+    analysis, orthogonal = _orthogonalise(trace @ harmonic, 1e-9)
+    return some - harmonic @ (orthogonal @ (analysis.T @ (trace @ some)))
 
 
 def _orthogonalise(matrix: Tensor, ridge: float) -> tuple[Tensor, Tensor]:
