@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 import fbno
+from fbno_operator.construct import OperatorFactory
 from fbno_operator.evaluate.inputs import Inputs
 
 
@@ -12,7 +13,8 @@ def test_it_contracts_moderately_and_needs_psi_f0_g_and_alpha():
     assert study.size >= 32
     assert study.family.sobolev_ball.modes >= 50
     assert np.abs(study.gamma).min() > 0
-    operator, points = fbno.build(study, 3e-3, members=range(4)), study.domain.interior(500)
+    operator = OperatorFactory.on_grid(study, range(4), 3e-3, True, lambda _: None, 30_000).converged()
+    points = study.domain.interior(500)
     given = {"parameters": Inputs.of_members(study, range(32)).parameters}
     solutions = operator.solve(study.f0, study.g, **given)
     assert 0.2 <= np.median(solutions.contraction) <= solutions.contraction.max() <= 0.4
