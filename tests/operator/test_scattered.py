@@ -151,7 +151,7 @@ def test_rounded_products_give_no_wrong_answer(operator, build_on_grid):
     ("gamma", "exact"),
     [
         (np.eye(3).tolist(), "1 + 300*exp(-((x - 0.3)^2 + y^2 + z^2)/0.02^2)"),
-        ([[2, 1], [1, 1]], "log(1e-4 + (x - 0.3)^2 + y^2)"),
+        (np.eye(2).tolist(), "log(1e-4 + (x - 0.3)^2 + y^2)"),
     ],
     ids=["with no net mass", "with a long flank"],
 )
