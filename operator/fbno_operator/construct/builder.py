@@ -28,6 +28,10 @@ _LEAST_SCATTERED = 1e-7  # below this eps, rounding stops scattered nodes, and a
 _RANDOM_SAMPLES, _CORNERS, _SEARCHED = 8, 16, 1024
 
 
+type Built = tuple[NeuralOperator, OperatorSolutions | None]
+"""An operator, and its solutions for the members that it was built from, if they are at hand."""
+
+
 def sample_members(problem: Problem) -> list[int]:
     """The members that an operator is built from: the first few, and those nearest the ranges' corners."""
     ranges = problem.family.parameters if problem.family else {}
@@ -59,6 +63,19 @@ def build(
     the `paper` build's wavelets. Raises SolveError if no member has a solution that Picard reaches, and
     AccuracyError if eps is out of reach.
     """
+    return _build(problem, eps, build, members, order, lifting, progress, device)[0]
+
+
+def _build(
+    problem: Problem,
+    eps: float,
+    build: str,
+    members: Sequence[int] | None,
+    order: int,
+    lifting: int,
+    progress: Progress | None,
+    device: Device,
+) -> Built:
     require_eps(eps)
     require_frame(order, lifting)
     if build not in BUILDS:
@@ -75,7 +92,7 @@ def build(
     def refined(levels: Levels) -> RefinementLevel:
         return Refinement(levels, geometry, inputs, target, progress, eps).run()
 
-    def finished(level: RefinementLevel) -> NeuralOperator:
+    def finished(level: RefinementLevel) -> Built:
         factory = OperatorFactory(problem, members, eps, level, geometry)
         return _finished(factory, build, order, lifting, progress)
 
@@ -115,9 +132,7 @@ def _out_of_reach(eps: float, build: str, error: float, obstacle: str, hint: str
     )
 
 
-def _finished(
-    factory: OperatorFactory, build: str, order: int, lifting: int, progress: Progress
-) -> NeuralOperator:
+def _finished(factory: OperatorFactory, build: str, order: int, lifting: int, progress: Progress) -> Built:
     """The operator, if it meets eps on the samples."""
     operator, eps = factory.converged(), factory.eps
     solutions = operator.solve_members(factory.problem, factory.members)
@@ -128,7 +143,9 @@ def _finished(
         operator, error = _least_wavelets(factory, order, lifting, progress)
         obstacle = f"the limit of {operator.rank} wavelets"
     if error <= eps:
-        return operator.replace(error_estimate=error)
+        whole = operator is solutions.operator and not operator.unsolved
+        solutions.operator = operator = operator.replace(error_estimate=error)
+        return operator, solutions if whole else None
     obstacle = obstacle or "the polynomial that stands for alpha, or the depth"
     hint = " It suits data that vanish at the boundary; try the adapted build." if build == "paper" else ""
     if solutions.cause:
@@ -148,8 +165,9 @@ def solve(
     """Build an operator for these members and apply it. Raises as `build` does, if any of them fails."""
     sample = list(members) if len(members) <= _RANDOM_SAMPLES + _CORNERS else sample_members(problem)
     while True:
-        operator = build(problem, eps, kind, members=sample, progress=progress, device=device)
-        solutions = operator.solve_members(problem, members)
+        operator, solutions = _build(problem, eps, kind, sample, DEFAULT_ORDER, 1, progress, device)
+        if solutions is None or sample != list(members):
+            solutions = operator.solve_members(problem, members)
         worst = np.argsort(-solutions.error_estimate)[:_RANDOM_SAMPLES]
         missed = [members[i] for i in worst if not solutions.ok[i] and members[i] not in sample]
         if not missed:

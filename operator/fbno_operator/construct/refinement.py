@@ -232,7 +232,9 @@ class Refinement:
                     return plain if (plain.converged & same).all() else end
                 return end
         u = torch.cat([picard.w_g, picard.w_g + green(picard.forcing + alpha(picard.w_g))])
-        end = best_damping(run, tolerance, absorbs=bool((tangent(alpha, u) < 0).any()))
+        end = best_damping(
+            run, tolerance, bool((tangent(alpha, u) < 0).any()), earlier.fixed_point.damping if earlier else 1
+        )
         points, boundary = box.physical(green.grid.nodes), box.physical(green.boundary_nodes)
         wanted = end.converged & ~undefined(
             self.problem.alpha, points, boundary, end.u, data.g, _COARSEST_ERROR

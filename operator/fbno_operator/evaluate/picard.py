@@ -104,12 +104,14 @@ def fixed_point(
     return FixedPoint(source, u, converged & source.isfinite().all(dim=1), last, picard.damping)
 
 
-def best_damping(run: Callable[[float], FixedPoint], tolerance: float, absorbs: bool) -> FixedPoint:
+def best_damping(
+    run: Callable[[float], FixedPoint], tolerance: float, absorbs: bool, most: float = 1.0
+) -> FixedPoint:
     """Plain Picard if it does well. Otherwise the damping that solves the most members in the fewest steps.
 
-    Damping helps only where alpha falls with u, which `absorbs` says.
+    Damping helps only where alpha falls with u, which `absorbs` says. The search starts at `most`.
     """
-    best, damping = run(1.0), 1.0
+    best, damping = run(most), most
     if not absorbs or (best.converged.all() and best.steps <= math.log(tolerance) / math.log(SLOW)):
         return best
     while (damping := damping * _DAMPING_RATIO) > _LEAST_DAMPING:

@@ -8,12 +8,13 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from ..bases import Linear
-from ..green import Green, LinearMap, repaid, single_is_exact
+from ..green import Green, KernelGreen, LinearMap, repaid, single_is_exact
 from .cascade import Cascade
 from .estimator import ErrorCheck
 
 MEMORY_BUDGET = 2 * 10**9
 """Bytes, for the matrices of all the plans of one operator together."""
+_FEW, _IN_CACHE = 6, 1500  # members, and nodes
 _CHECKING_STEPS = 10  # about how often the error estimate and the contraction factor apply G
 
 
@@ -38,7 +39,9 @@ class Plan:
         self._budget, self._device = budget, green.grid.nodes.device
         self.extension = self._choose(green.extension, math.inf)
         rows = members * (steps + (_CHECKING_STEPS if check else 0))
-        self.step = self._choose(green.step, rows)
+        # For a few members a large matrix is only read from memory, which takes longer than a grid's transforms.
+        starved = members < _FEW and green.step.inputs > _IN_CACHE and not isinstance(green, KernelGreen)
+        self.step = self._choose(green.step, members if starved else rows)
         self.many = repaid(green.step.inputs, green.step.outputs, members)
         """Whether the members repay what is set up only for large batches."""
         self.cascade = None
