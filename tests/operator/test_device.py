@@ -49,8 +49,10 @@ def test_a_family_is_solved_checked_and_saved(operator, device, tmp_path):
         u = fbno.load_operator(tmp_path / "op.safetensors", where).solve_members(FAMILY, [0])(POINTS)
         assert u.device.type == where
         assert relative(u.cpu(), exact(FAMILY)[:1]) < 1e-6
-    reduced = fbno.specialise(operator, POINTS)(FAMILY.parameters(range(400)))
+    fast = fbno.specialise(operator, POINTS)
+    reduced = fast(FAMILY.parameters(range(400)))
     assert relative(reduced.cpu(), exact(FAMILY)) < 1e-6
+    assert relative(fast(a=0.4).cpu(), 0.12 * np.cos(POINTS @ [2, 1])) < 1e-6  # outside the family's range
 
 
 @pytest.mark.parametrize("members", [1, 400])

@@ -120,7 +120,8 @@ def next_count(
     if least < _RESOLVED and by_count.get(count, least) > _BLOWN_UP * least:
         return None
     if len(by_count) < 2 or not max(errors := list(by_count.values())[-2:]) < _RESOLVED:
-        hidden = any(level.unresolved and not level.interior < _RESOLVED for level in history[-1:])
+        # The first level has no u yet, and so no nodes at the features of alpha.
+        hidden = len(by_count) > 1 and history[-1].unresolved and not history[-1].interior < _RESOLVED
         return 2 * count if count <= (_CHEAP_SHARE if hidden else 0.5) * most else None
     before, now = np.array(list(by_count)[-2:]) ** (1 / dimension)
     rate = math.log(errors[0] / errors[1]) / (now - before) if now > before and errors[1] > 0 else 0

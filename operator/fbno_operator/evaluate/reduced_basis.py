@@ -92,7 +92,7 @@ class ReducedBasis(Frozen):
         if len(others := torch.nonzero(~usual)[:, 0]):
             whole = self.operator.at(self.outputs, len(others))
             for some in others.split(_BATCH):
-                u[some], solutions = whole.solve_inputs(Inputs.of_rows(problem, values[some]))
+                u[some], solutions = whole.solve_inputs(Inputs.of_rows(problem, values[some.cpu()]))
                 solutions.require_accurate(some.tolist())
         return u
 

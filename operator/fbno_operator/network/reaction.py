@@ -184,7 +184,7 @@ def _approximate(
     if (monomials := _about(alpha, centre)) is not None:
         radius = max(_WIDENING * (high - low) / 2, _NARROWEST * abs(centre)) or 1.0
         return centre, radius, _coefficients(alpha, points, centre, radius, len(monomials) - 1)
-    t = torch.linspace(-1, 1, 4 * MAX_DEGREE, dtype=points.dtype)[:, None]
+    t = torch.linspace(-1, 1, 4 * MAX_DEGREE, dtype=points.dtype, device=points.device)[:, None]
     best = (float("inf"), half, points.new_zeros(1, len(points)))
     # The wider range serves more inputs, but alpha may be singular just outside the narrow one.
     # Beside a large offset, the range that suits a constant u is far too wide.
@@ -192,7 +192,7 @@ def _approximate(
         truth = translate(alpha, points, {"u": centre + radius * t})
         for degree in range(1, MAX_DEGREE + 1):
             coefficients = _coefficients(alpha, points, centre, radius, degree)
-            error = (t ** torch.arange(len(coefficients)) @ coefficients - truth).abs().max().item()
+            error = (t ** torch.arange(degree + 1).to(t) @ coefficients - truth).abs().max().item()
             if error <= tolerance:
                 return centre, radius, coefficients
             if error < best[0]:

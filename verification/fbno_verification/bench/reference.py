@@ -65,7 +65,7 @@ class _EvenMeshes(Levels[StraightMesh]):
         super().__init__(model.dimension, DEGREES[model.dimension][1:], FIRST_CANDIDATE * model.coarsest)
 
     def generate(self, size: float) -> StraightMesh:
-        return generate(self.model, Sizes(size)).straight
+        return generate(self.model, Sizes.even(self.model, size / self.model.coarsest)).straight
 
     def unknowns(self, mesh: StraightMesh, degree: int) -> int:
         return mesh.unknowns(degree)
