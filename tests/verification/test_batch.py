@@ -218,6 +218,7 @@ def test_a_member_out_of_reach_does_not_fail_the_others(tmp_path, monkeypatch):
     assert set(data["stages/1/members"]) & set(np.flatnonzero(k < 15))
     assert (data["status"][k < 15] == Status.SOLVED).all()
     assert (data["status"][k > 25] != Status.SOLVED).any()
+    assert Status.NO_SOLUTION not in data["status"]
 
 
 def test_the_operator_solves_a_family_up_to_its_fold(tmp_path):
