@@ -29,7 +29,7 @@ def cases(folder: str) -> dict:
         "shell": (fbno.Shell(inner_radius=0.4, outer_radius=1), {}, 1e-6),
         "torus": (fbno.Torus(major_radius=0.7, minor_radius=0.35), {}, 1e-6),
         "peanut": (fbno.Star(radius="0.6 + 0.4*z^2"), {}, 1e-6),
-        "capsule": (fbno.Capsule(radius=0.6, length=1), {}, 1e-5),
+        "capsule": (fbno.Capsule(radius=0.6, length=1), {}, 1e-6),
         "superellipsoid": (fbno.Superellipsoid(semi_axes=(1, 0.8, 0.6), exponent=1.5), {}, 1e-4),
         "filleted": (filleted_box(folder), {}, 1e-3),
         "ball-4d": (fbno.Ball(radius=1, dimension=4), axial(4), 1e-4),

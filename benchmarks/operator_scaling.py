@@ -7,7 +7,7 @@ import torch
 
 import fbno
 from fbno_operator.bases import Geometry
-from fbno_operator.green import make_volume
+from fbno_operator.green import AdaptedGreen, make_volume
 from shared import seconds
 
 
@@ -22,7 +22,9 @@ def main() -> None:
     operator, geometry = fbno.build(family, 1e-4), Geometry(family.domain, family.gamma)
     costs = {}
     for resolution in (24, 36, 48, 64, 80):
-        green = operator.green.replace(volume=make_volume(geometry, resolution, 8, 1e-7))
+        green = AdaptedGreen(
+            volume=make_volume(geometry, resolution, 8, 1e-7), harmonics=operator.green.harmonics
+        )
         n = len(green.grid.nodes)
         costs[n] = seconds(partial(green, torch.ones(4, n, dtype=torch.float64))) / (n * math.log(n))
     show("A Picard step, over n log n for n nodes", costs)

@@ -1,4 +1,4 @@
-"""Boys's function F_a(t), the integral of v^(a - 1) exp(-t v) over 0 < v < 1, in torch.
+"""Boys's function F_a(t) (1950), the integral of v^(a - 1) exp(-t v) over 0 < v < 1, in torch.
 
 The potential of the Gaussian exp(-p r^2) in d dimensions is F_(d/2 - 1)(p r^2) / (4 p), and F_a' = -F_(a + 1).
 F_0 is infinite, so 1 is taken from its exponential, which changes a potential in the plane only by a constant.

@@ -1,7 +1,8 @@
 """Scattered nodes, chosen by pivoted Cholesky where a kernel's interpolant is least certain.
 
-This is the P-greedy rule: each new node is where the kernel's power function, the remainder of the factorisation,
-is largest. So the nodes are nested, and the interpolation is as well conditioned as its kernel allows.
+This is the P-greedy rule (De Marchi, Schaback and Wendland, 2005): each new node is where the kernel's power
+function, the remainder of the factorisation, is largest.
+So the nodes are nested, and the interpolation is as well conditioned as its kernel allows.
 """
 
 import math

@@ -1,4 +1,4 @@
-"""Nested iteration: the network's early steps on the leading nodes alone, and in single precision.
+"""Nested iteration (Bornemann and Deuflhard, 1996): early steps on the leading nodes alone, in single precision.
 
 Each later step shrinks an earlier one's error by the contraction factor, so the early steps may be rough. The
 result stays within a small share of eps of the layers' own. It serves large batches that need no gradient.
