@@ -37,3 +37,4 @@ dependencies:
       - pytest-xdist
       - ruff>=0.17
       - sympy
+      - vtk
