@@ -1,9 +1,12 @@
 """The Green operator on scattered nodes: its potentials, its nodes, its fast forms and its check."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
 from scipy import integrate
+from scipy.special import j0, j1
 
 import fbno_operator
 from fbno_operator.bases import Geometry, Patch, Potentials, choose_nodes, make_kernel, narrowed
@@ -124,6 +127,51 @@ def test_data_beyond_the_nodes_are_flagged_even_as_plain_functions(operator, exa
         unchecked = operator.solve(*data, check=False).evaluate(POINTS)
         assert not errors(unchecked, truth).min() < operator.eps
         assert not operator.solve(*data).ok.any()
+
+
+@pytest.fixture(scope="module")
+def coarse():
+    return fbno_operator.build(problem(DISC, f0=-1), 1e-3)
+
+
+@pytest.mark.parametrize(
+    ("f0", "g"),
+    [
+        ("-1 - 30*(1 - tanh(24*(x - 0.37))^2)*(1 - tanh(24*(y + 0.06))^2)", 0),
+        ("-1 - 100*exp(-4*((x - 0.37)^2 + (y + 0.06)^2))^24*exp(-4*((x - 0.37)^2 + (y + 0.06)^2))^24", 0),
+        (-1, "exp(12*(0.6*x + 0.8*y - 1))^24"),
+        (-1, "1 - tanh(17*(0.6*x + 0.8*y))^2"),
+    ],
+)
+def test_peaks_that_are_made_of_gentle_functions_are_not_taken_for_smooth(coarse, f0, g):
+    assert not Inputs(coarse.problem, f0, g).smooth(on_boundary=g != 0)
+    assert not coarse.solve(f0, g).ok.any()
+
+
+def test_the_gradients_estimate_counts_what_is_lost_of_g(coarse):
+    solution = coarse.solve(0, "300 + (x^8 - 28*x^6*y^2 + 70*x^4*y^4 - 28*x^2*y^6 + y^8)/64")
+    slope = (POINTS @ [1, 1j]) ** 7 / 8
+    error = relative(solution.evaluate(POINTS, 1)[0], np.column_stack([slope.real, -slope.imag]))
+    assert 0.1 < error < 3 * solution.grad_error_estimate[0]
+
+
+@pytest.mark.parametrize("on_grid", [False, True])
+def test_a_peak_in_a_given_coefficient_is_seen_though_u_has_no_mean(on_grid, build_on_grid):
+    operator = (build_on_grid if on_grid else fbno_operator.build)(problem(DISC, f0="-x"), 1e-3)
+
+    def peak(x):
+        return 100 * torch.exp(-((x[:, 0] - 0.45) ** 2 + (x[:, 1] + 0.08) ** 2) / 0.015**2)
+
+    assert not operator.solve("-x", 0, alpha=[0, peak]).ok.any()
+
+
+@pytest.mark.parametrize("slope", [5.78, 5.783])
+def test_a_faint_mode_near_resonance_is_amplified_in_the_estimate(slope):
+    operator = fbno_operator.build(problem(DISC, alpha="4*u", f0="-x"), 1e-3).replace(steps=15)
+    solve = partial(operator.solve, "-x - 3.2e-7", 0, alpha=[0, slope])
+    k, r = slope**0.5, np.linalg.norm(POINTS, axis=1)
+    truth = (POINTS[:, 0] * (j1(k * r) / (r * j1(k)) - 1) + 3.2e-7 * (j0(k * r) / j0(k) - 1)) / slope
+    assert 1e-3 < relative(solve(check=False).evaluate(POINTS)[0], truth) <= solve().error_estimate[0]
 
 
 def test_the_table_of_couplings_bounds_the_amplification():

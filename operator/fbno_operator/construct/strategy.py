@@ -13,6 +13,7 @@ _NEGLIGIBLE = 0.3  # each part disturbs the measurement of the other, so one tha
 _DISTURBED, _QUICK_POLES, _POLES_AHEAD = 6, 1000, 0.25
 _FUTILE = 12  # the poles may grow by this factor without halving the boundary's error, and no further
 _COSTLY_NODES = 8000  # a coarser grid takes too little time to be worth a forecast
+_UNSETTLED_LEVELS = 6  # in a row, without an estimate
 _OPTIMISM = 1.5  # a forecast allows for an order of convergence this many times the best that was seen
 _RESOLVED = 0.1  # a larger error says nothing of the rate
 _OVERSHOOT = 1.05  # of a forecast count: trimming a level costs less than adding one
@@ -79,6 +80,8 @@ def next_level(
     costly = last.nodes > _COSTLY_NODES and not last.unresolved and not wants_poles
     if eps and costly and _out_of_reach(history, finest, eps):
         return NextLevel(obstacle="convergence too slow for the finest grid, as at a kink")
+    if costly and all(math.isnan(level.interior) for level in history[-_UNSETTLED_LEVELS:]):
+        return NextLevel(obstacle="an equation so near to singular that its error cannot be estimated")
     if wants_poles and not poles and not (wants_grid and last.interior > 0.5 * last.boundary):
         return NextLevel(obstacle=f"the boundary fit's limit of {last.poles} poles")
     return NextLevel(grid, poles)

@@ -21,12 +21,15 @@ from ..frozen import Frozen, array
 from ..green import Green, LinearMap, VolumePotential
 from ..network import Pointwise
 from .inputs import Inputs, SampledInputs
-from .picard import Picard, rms
+from .picard import Picard, rms, spectral_radius, tangent
 from .unresolved import UnresolvedFeatures
 
 # The finer step has an error too, which this factor covers if it is under half of the coarse one.
 SAFETY = 2.0
 SAMPLES, PROBES, BOUNDARY_PROBES = 1500, 32_768, 8192
+# One step's gain on the smoothest function from which the spectral radius is sought, how far that may read low,
+# and its least distance from 1 that is allowed for.
+_NEAR_RESONANCE, _RADIUS_MARGIN, _CLOSEST = 0.6, 3e-3, 1e-5
 _WAVES_PER_GAP = 2.0  # a misfit's gradient over its size, times the distance between two checks
 
 Maps = Mapping[str, Linear]
@@ -161,6 +164,26 @@ def _parts(point_sets: list[Tensor]) -> list[slice]:
     return list(map(slice, ends[:-1], ends[1:], strict=True))
 
 
+def probing_levels(data: SampledInputs, u: Tensor, mean: Tensor) -> list[Tensor]:
+    """The constants that stand for u at the probes, as columns. A peak of alpha may vanish at any one of them."""
+    if data.monomials or data.inputs.problem.alpha.symbols - {"u"}:
+        return [mean, *u.aminmax(dim=1, keepdim=True)]
+    return [mean]
+
+
+def _slowest_mode(green: Linear, alpha: Pointwise, u: Tensor, damping: float) -> Tensor:
+    """The step's contraction factor for members near resonance, and otherwise zero.
+
+    A defect may hold so little of that mode that the increments' ratio does not show it until long after.
+    """
+    smoothest = green(torch.ones_like(u[:1]))
+    near = rms(green(tangent(alpha, u).relu() * smoothest)) > _NEAR_RESONANCE * rms(smoothest)
+    if not near.any():
+        return torch.zeros_like(u[:, 0])
+    factors = spectral_radius(green, alpha, u, damping) + _RADIUS_MARGIN * damping
+    return torch.where(near, factors.clamp(max=1 - _CLOSEST * damping), 0)
+
+
 def feedback(
     green: Linear, alpha: Pointwise, u: Tensor, defect: Tensor, damping: float
 ) -> tuple[Tensor, Tensor]:
@@ -169,11 +192,12 @@ def feedback(
     # Increments this small are rounding, and their ratio means nothing.
     noise = 1e3 * torch.finfo(u.dtype).eps * rms(u)
     before, settled = rms(defect), torch.zeros(len(u), dtype=torch.bool, device=u.device)
+    slowest = _slowest_mode(green, alpha, u, damping)
     for step in range(int(400 / damping)):
         source = torch.lerp(source, alpha(u + error) - base, damping)
         previous, error = error, defect + green(source)
         change = rms(error - previous)
-        ratio, before = change / before, change
+        ratio, before = torch.maximum(change / before, slowest), change
         # The first increment of a rough defect says little about the later ones.
         settled |= (change <= noise) | ((change * ratio <= 0.1 * (1 - ratio) * rms(error)) & (step > 0))
         if (settled | ~change.isfinite()).all():

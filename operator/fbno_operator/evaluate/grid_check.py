@@ -1,7 +1,7 @@
 """The error estimate on a grid. The finer step has a grid of its own, and subtracts a polynomial of its own."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 
 import torch
 from scipy.spatial import KDTree
@@ -20,6 +20,7 @@ from .estimator import (
     Estimate,
     Maps,
     feedback,
+    probing_levels,
 )
 from .inputs import Inputs, SampledInputs
 from .picard import Picard, rms, tangent
@@ -112,9 +113,11 @@ class GridCheck(ErrorCheck):
         if self._measured_on_grid:
             errors = errors[:, : self._grid.inner]
 
-        level = u.mean(dim=1, keepdim=True)
-        seen, probed = (alpha(part)(level) - data.f0[:, part] for part in (fine_part, probe_part))
-        interior = SAFETY * rms(errors) + self._missed_source(seen, probed)
+        missed = (
+            self._missed_source(*(alpha(part)(level) - data.f0[:, part] for part in (fine_part, probe_part)))
+            for level in probing_levels(data, u, u.mean(dim=1, keepdim=True))
+        )
+        interior = SAFETY * rms(errors) + reduce(torch.maximum, missed)
 
         # Zero data have the solution zero, exactly.
         norm = rms(u[:, : green.grid.inner]).clamp(min=torch.finfo(u.dtype).tiny)

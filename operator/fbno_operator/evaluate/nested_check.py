@@ -29,6 +29,7 @@ from .estimator import (
     Estimate,
     Maps,
     feedback,
+    probing_levels,
 )
 from .inputs import Inputs, SampledInputs
 from .picard import Picard, rms, tangent
@@ -136,7 +137,8 @@ class NestedCheck(ErrorCheck):
         residual[:, own:].addmm_(source, self._prolongation, alpha=-1)
         errors = maps["rough_fine_step"](residual)
         # By the maximum principle, g's misfit does no more than a constant of its largest size.
-        errors += self._misfit_of_g(w_g, data.g).copysign(nodes.mean(errors))[:, None]
+        of_g = self._misfit_of_g(w_g, data.g)
+        errors += of_g.copysign(nodes.mean(errors))[:, None]
         step, reaction, u_own = maps["rough_step"], alpha(slice(own)), u[:, :own]
         interior, reacted = torch.zeros_like(errors[:, 0]), torch.zeros_like(source[:1]).expand_as(source)
         weak = interior.bool() if gain is None else gain <= _WEAK
@@ -150,10 +152,10 @@ class NestedCheck(ErrorCheck):
         probed = data.f0.shape[1] > at_nodes.stop
         if probed or unresolved:
             missed = torch.zeros_like(interior)
-            if probed:
-                level, (of_probes, of_nodes) = nodes.mean(u)[:, None], self._probe_sketch
+            for level in probing_levels(data, u, nodes.mean(u)[:, None]) if probed else ():
+                of_probes, of_nodes = self._probe_sketch
                 seen, found = (alpha(part)(level) - data.f0[:, part] for part in (at_nodes, at_probes))
-                missed += rms(found @ of_probes - seen @ of_nodes)
+                missed = torch.maximum(missed, rms(found @ of_probes - seen @ of_nodes))
             if unresolved:
                 missed += rms(unresolved.source @ self._probe_sketch[0])
             interior = interior + missed * self._amplification(step, reaction, u_own, picard.damping)
@@ -170,7 +172,7 @@ class NestedCheck(ErrorCheck):
             fit, green = self.green.harmonics, self.green
             functions = green.solve(source) + green.harmonic(w_g)
             misfit = (functions.at(fit.checks) - w_g @ green.interpolated(fit.checks)) / norms[:, None]
-            return misfit.square() * fit.check_weights
+            return (misfit.square() + (of_g / norms).square()[:, None]) * fit.check_weights
 
         def sources() -> tuple[Tensor, Tensor]:
             return residual, -reacted

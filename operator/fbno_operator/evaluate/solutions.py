@@ -110,7 +110,7 @@ class OperatorSolutions:
 
     @property
     def declined(self) -> NDArray[np.bool_]:
-        """Whether each member fails for its branch or for a narrow feature, and so may well have a solution."""
+        """Whether each member fails for its branch or for unresolved data, and so may well have a solution."""
         return np.asarray(
             np.array([cause not in ("", UNDEFINED) for cause in self._checked.causes], dtype=bool) & ~self.ok
         )

@@ -67,6 +67,10 @@ def _check(
         slack = (_PEAK * error).clamp(max=1)
         refuse((error <= 1) & undefined(alpha, nodes, check.boundary_points, u, data.g, slack), UNDEFINED)
     equation = exact_equation(network, data, picard)
+    if (lost := error > 1).any():  # the iteration is not to blame where it has settled
+        settled = rms(equation.u(equation.alpha(u) + equation.forcing) - u) <= network.eps * rms(u)
+        for member in torch.nonzero(lost & settled & u.isfinite().all(dim=1))[:, 0].tolist():
+            causes[member] = causes[member] or "the data have detail"
     depends_on_u = len(data.monomials) > 1 if data.monomials else "u" in alpha.symbols
     doubtful = (error <= 1) & ~(coupling.unique & (network.problem.guess is None))
     if depends_on_u and doubtful.any():

@@ -58,6 +58,9 @@ _GENTLE_LENGTH = 1 / 25
 _MOST_KINKS = 12
 # Waves and polynomials of at most this degree cannot make a lone peak under a tenth of the domain's size wide.
 _SMOOTH_DEGREE = 50
+_NEAR_POLE = (
+    3  # the degree of a function with a pole in the complex plane, over its argument's change in units
+)
 _MEMBERS_AT_ONCE, _BOXES_AT_ONCE, _RANGE_SAMPLES = 64, 8192, 256
 
 
@@ -151,8 +154,12 @@ def is_smooth(expression: Expression, domain: Domain, ranges: tuple[tuple[str, f
             degrees[node] = float(not node.symbols.isdisjoint(axes))
         elif _suspect(node, set(), set(), box, domain) is not None:
             return False
-        elif node.op in ("sin", "cos"):
+        elif node.op in ("sin", "cos", "exp", "sinh", "cosh"):
             degrees[node] = own[0] + _steepness(node.args[0], box, domain)
+        elif node.op in ("tanh", "div", "log", "sqrt"):
+            unit = 1.0 if node.op == "tanh" else enclose(node.args[-1], box).least_magnitude
+            steepness = _steepness(node.args[-1], box, domain)
+            degrees[node] = sum(own) + (_NEAR_POLE * float(steepness / unit) if steepness else 0)
         elif node.op == "pow":
             degrees[node] = own[0] * node.args[1].value
         else:

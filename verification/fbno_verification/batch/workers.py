@@ -182,8 +182,7 @@ class OperatorWorker:
         def solve(members: Members) -> Arrays:
             u, found = at_points.solve_inputs(Inputs.of_members(self.problem, members.tolist()))
             solved, count = found.ok, len(members)
-            # Data that the nodes do not resolve lose every digit too, but Picard's iteration contracts for them.
-            hopeless = found.lost & ~found.declined & ~(found.contraction < 1)
+            hopeless = found.lost & ~found.declined
             status = np.select([solved, hopeless], [Status.SOLVED, Status.NO_SOLUTION], Status.INACCURATE)
             if not stage.get("last"):  # even divergence may be this operator's, and not the member's
                 status[~solved & ~np.isin(members, sample)] = Status.DEFERRED
