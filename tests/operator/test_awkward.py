@@ -69,10 +69,13 @@ def test_specialising_checks_parameters_outside_the_ranges():
         fbno.specialise(fbno.build(task), POINTS)([[1, 0.05]])
 
 
-def test_single_precision_counts_its_rounding():
+def test_single_precision_counts_its_rounding(build_on_grid):
     far = problem(Ball(radius=1e-3, centre=(5.1, 5.1)), f0=-1)
-    assert not fbno.build(far).float().solve(-1, 0).ok[0]
-    near = fbno.build(problem(DISC, f0=-1)).float()
+    assert not build_on_grid(far).float().solve(-1, 0).ok[0]
+    single = fbno.build(far).float()
+    assert single(-1, 0, [[5.1, 5.1]]).item() == pytest.approx(1e-6 / 4, rel=1e-4)
+    assert not single.solve(lambda x: -1 - 1e3 * (x[:, 0] - 5.1), 0).ok[0]
+    near = build_on_grid(problem(DISC, f0=-1)).float()
     assert near.solve(["-1e-22", "-1e-22*cos(20*x)"], 0).ok.tolist() == [True, False]
 
 

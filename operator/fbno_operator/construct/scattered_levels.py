@@ -24,7 +24,7 @@ from ..bases import (
     thin,
     wider,
 )
-from ..budget import G_SHARE
+from ..budget import G_SHARES
 from ..evaluate import (
     ErrorCheck,
     ErrorEstimator,
@@ -210,11 +210,11 @@ class ScatteredLevels:
     def _fit_boundary(self, best: RefinementLevel | None) -> None:
         """On the fewest nodes that interpolate g, beside u's norm or, before that is known, its own variation."""
         good = slice(None) if best is None else best.fixed_point.converged
-        for chosen in self._boundary_nodes():
+        for g_share, chosen in ((share, nodes) for share in G_SHARES for nodes in self._boundary_nodes()):
             points = self.geometry.box.physical(chosen.nodes)
             g = self.inputs.at(points[:1], points).g[good]
             varying = g - g.mean(dim=1, keepdim=True)
-            allowed = G_SHARE * self.target * (rms(varying) if best is None else best.estimate.norms)
+            allowed = g_share * self.target * (rms(varying) if best is None else best.estimate.norms)
             allowed += _ROUNDING_OF_G * largest(g)[:, 0]
             counts = [round(share * len(chosen) / _FINER) for share in (*_TRIALS, 1)]
             fits = (largest(chosen.residuals(varying, counts))[..., 0] <= allowed).all(dim=1).tolist()

@@ -17,7 +17,7 @@ from fbno_problem import Array
 
 from ..bases import Box, Geometry, Interpolation, Nodes, Patch, WeightedNodes, quadrature
 from ..frozen import array, kept
-from ..green import AdaptedGreen, Green, KernelGreen, KernelPotential, LinearMap
+from ..green import AdaptedGreen, Green, KernelGreen, KernelPotential, LinearMap, largest
 from ..network import Pointwise
 from .estimator import (
     BOUNDARY_PROBES,
@@ -41,6 +41,9 @@ _PROBE_SKETCH = 32  # likewise, it reads under a half once in 200,000 times
 _SAMPLES_PER_PATCH, _PROBES_PER_CLOUD = 100, 512
 _PROBES_PER_ORTHANT = 6  # within the width of a feature, whose mass they then measure
 _PROBES_AT_ONCE = 1024
+# Of g's largest misfit at the further nodes: the share that their interpolant may miss, and how much larger it
+# may be between them without any feature there.
+_UNSEEN_OF_G, _BETWEEN_NODES = 0.1, 2.0
 _WEAK = 1.5  # a bound on the amplification that is no larger stands for the solution of the error's equation
 
 
@@ -136,9 +139,10 @@ class NestedCheck(ErrorCheck):
         residual[:, :own] -= source
         residual[:, own:].addmm_(source, self._prolongation, alpha=-1)
         errors = maps["rough_fine_step"](residual)
-        # By the maximum principle, g's misfit does no more than a constant of its largest size.
-        of_g = self._misfit_of_g(w_g, data.g)
-        errors += of_g.copysign(nodes.mean(errors))[:, None]
+        at_further, of_g, unseen = self._misfit_of_g(w_g, data.g)
+        errors.addmm_(at_further, self._further_g_to_nodes)
+        # By the maximum principle, the rest of g's misfit does no more than a constant of its largest size.
+        errors += unseen.copysign(nodes.mean(errors))[:, None]
         step, reaction, u_own = maps["rough_step"], alpha(slice(own)), u[:, :own]
         interior, reacted = torch.zeros_like(errors[:, 0]), torch.zeros_like(source[:1]).expand_as(source)
         weak = interior.bool() if gain is None else gain <= _WEAK
@@ -187,13 +191,23 @@ class NestedCheck(ErrorCheck):
     def _prolongation(self) -> Tensor:
         return self.estimator.volume.interpolation.prolongation(self._own)
 
-    def _misfit_of_g(self, w_g: Tensor, g: Tensor) -> Tensor:
-        """The largest difference between g and its interpolant, wherever g was sampled."""
+    def _misfit_of_g(self, w_g: Tensor, g: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """g less its interpolant: at the further nodes, its largest size, and how much of that they do not show."""
         own, nodes = len(self.green.boundary), len(self.estimator.boundary)
-        misfits = [torch.addmm(g[:, own:nodes], w_g, self._g_at_further, alpha=-1)]
+        at_further = torch.addmm(g[:, own:nodes], w_g, self._g_at_further, alpha=-1)
+        seen = anywhere = largest(at_further)[:, 0]
         if g.shape[1] > nodes:
-            misfits.append(torch.addmm(g[:, nodes:], w_g, self._g_at_watched, alpha=-1))
-        return torch.cat(misfits, dim=1).abs_().amax(dim=1)
+            anywhere = seen.maximum(
+                largest(torch.addmm(g[:, nodes:], w_g, self._g_at_watched, alpha=-1))[:, 0]
+            )
+        return at_further, anywhere, _UNSEEN_OF_G * seen + (anywhere - _BETWEEN_NODES * seen).relu()
+
+    @cached_property
+    def _further_g_to_nodes(self) -> Tensor:
+        """From values at the boundary's further nodes, and zeros at its own, to their harmonic extension."""
+        green, fit = self.green, self.green.harmonics
+        cardinal = self.estimator.boundary.matrix(fit.points)[len(green.boundary) :]
+        return fit.poles(fit.strengths(cardinal @ fit.analysis), self._nodes.nodes)
 
     @cached_property
     def _g_at_further(self) -> Tensor:
