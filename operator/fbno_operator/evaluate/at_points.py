@@ -41,7 +41,7 @@ class AtPoints(Frozen):
         data = self.operator.sample(inputs, check)
         plan = self.operator.plan(max(self.members, len(data)), check, self._outputs())
         solutions, (volume, boundary) = solve_batch(self.operator, data, plan), plan.outputs
-        return solutions.masked(volume(solutions.source) + boundary(solutions.w_g)), solutions
+        return solutions.masked(volume(solutions.source).add_(boundary(solutions.w_g))), solutions
 
     @kept()
     def _outputs(self) -> list[LinearMap]:
