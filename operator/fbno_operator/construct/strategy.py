@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -72,7 +73,13 @@ def next_level(
     grid = wants_grid and last.resolution < finest
     poles = wants_poles and room_for_poles and _poles_help(history)
     ahead = last.boundary > _POLES_AHEAD * target and last.poles < _QUICK_POLES
-    disturbed = last.interior <= _DISTURBED * last.boundary
+    # If more poles have left the interior's error as it was, then it is the nodes' own.
+    own = any(
+        a.resolution == b.resolution and b.interior > _ENOUGH * a.interior for a, b in pairwise(history[-3:])
+    )
+    disturbed = last.interior <= _DISTURBED * last.boundary and not own
+    if poles_first and own and grid:
+        return NextLevel(grid=True, boundary=poles and last.poles < _QUICK_POLES)
     if poles_first and (poles or ahead) and (grid or disturbed) and room_for_poles and _poles_help(history):
         return NextLevel(grid and not disturbed, boundary=True)
     if wants_grid and not grid and not (poles and last.boundary > last.interior):
