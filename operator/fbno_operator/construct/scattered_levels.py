@@ -57,7 +57,7 @@ _TRIMMED = 0.85  # of the target: the forecast for a trimmed level
 
 
 class ScatteredLevels:
-    name, max_poles, poles_first = "scattered nodes", 8000, True
+    name, max_poles, poles_first = "scattered nodes", 5500, True
     tries, tries_for_branch = 2, 1  # the grid has the last word
 
     def __init__(self, geometry: Geometry, inputs: Inputs, target: float) -> None:

@@ -19,6 +19,7 @@ _OPTIMISM = 1.5  # a forecast allows for an order of convergence this many times
 _RESOLVED = 0.1  # a larger error says nothing of the rate
 _OVERSHOOT = 1.05  # of a forecast count: trimming a level costs less than adding one
 _SLOWING, _LATE_OVERSHOOT = 3e-6, 1.12  # below this error the kernel is as wide as rounding lets it be
+_NEAR = 3
 _BLOWN_UP = 30  # an error that grows so much with more nodes comes of data too rough for the kernel
 _CHEAP_SHARE = 0.2  # of the most scattered nodes: fewer are tried whatever the forecast
 
@@ -137,6 +138,8 @@ def next_count(
     rate = math.log(errors[0] / errors[1]) / (now - before) if now > before and errors[1] > 0 else 0
     rest = math.log(max(errors[1] / (_ENOUGH * target), 1))
     if rate <= 0 or (now + rest / (_OPTIMISM * rate)) ** dimension > most:
-        return min(2 * count, most) if count < _CHEAP_SHARE * most else None
+        # So near the target, two levels that are close together may differ more by chance than by their nodes.
+        near = errors[1] < _NEAR * target and 2 * count <= most
+        return min(2 * count, most) if near or count < _CHEAP_SHARE * most else None
     overshoot = _LATE_OVERSHOOT if errors[1] < _SLOWING else _OVERSHOOT
     return int(min(np.clip(overshoot * (now + rest / rate) ** dimension, 1.2 * count, 2.5 * count), most))
