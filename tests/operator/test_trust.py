@@ -41,6 +41,18 @@ def test_the_exit_time_from_a_shell_with_any_hole(dimension, hole):
     assert np.abs(solution.evaluate(shell.boundary(200).points)).max() < 1e-4
 
 
+def test_the_estimate_allows_for_a_source_that_is_singular_at_a_small_hole():
+    hole, eps = 0.005, 1e-2
+    shell, k = Shell(inner_radius=hole, outer_radius=1), 0.6
+    task = problem(shell, alpha=f"-{k**2}*u", g=f"(1 - x^2 - y^2 - z^2)/(1 - {hole}^2)")
+    solution = fbno_operator.solve(task, eps)
+    # Evenly in the radius, which weighs r u as the L2 norm weighs u.
+    directions, r = np.random.default_rng(0).normal(size=(4000, 3)), np.linspace(hole, 1, 4000)
+    points = directions * (r / np.linalg.norm(directions, axis=1))[:, None]
+    error = relative(r * solution.evaluate(points)[0], hole * np.sinh(k * (1 - r)) / np.sinh(k * (1 - hole)))
+    assert error <= solution.error_estimate[0] <= eps
+
+
 @pytest.mark.parametrize(("gamma", "hole"), [([[2, 1], [1, 1]], 0.005), (FULL_GAMMA, 0.1)])
 def test_beside_a_hole_the_returned_function_solves_the_equation(gamma, hole):
     shell = Shell(inner_radius=hole, outer_radius=1, dimension=len(gamma))

@@ -267,6 +267,10 @@ class SampledInputs:
     def __len__(self) -> int:
         return len(self.f0)
 
+    @property
+    def depends_on_u(self) -> bool:
+        return len(self.monomials) > 1 if self.monomials else "u" in self.inputs.problem.alpha.symbols
+
     def alpha(self, points: Tensor, part: slice = slice(None)) -> Pointwise:
         """The exact alpha on a part of the points at which f0 was sampled."""
         if self.monomials:

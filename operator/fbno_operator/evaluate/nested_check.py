@@ -14,6 +14,7 @@ from scipy.spatial import KDTree
 from torch import Tensor
 
 from fbno_problem import Array
+from fbno_problem.screening import has_kinks
 
 from ..bases import Box, Geometry, Interpolation, Nodes, Patch, WeightedNodes, quadrature
 from ..frozen import array, kept
@@ -153,6 +154,7 @@ class NestedCheck(ErrorCheck):
             errors[:, own:] += maps["rough_to_further"](reacted)
             interior = torch.where(weak, interior, rms(errors, nodes))
 
+        interior = interior * self._for_slow_convergence(data)
         probed = data.f0.shape[1] > at_nodes.stop
         if probed or unresolved:
             missed = torch.zeros_like(interior)
@@ -182,6 +184,30 @@ class NestedCheck(ErrorCheck):
             return residual, -reacted
 
         return Estimate(SAFETY * interior / norms, boundary, norms, misfits, sources)
+
+    def _for_slow_convergence(self, data: SampledInputs) -> float:
+        """A further safety factor where alpha(u) may be singular, which no probe sees, since none knows u.
+
+        The error then falls only as the square of the nodes' spacing, and the finer level shares most of it.
+        """
+        problem = data.inputs.problem
+        if not data.depends_on_u:
+            return 1.0
+        kinked = not data.monomials and has_kinks(problem.alpha, "u")
+        peaked = any(self.estimator.volume.interpolation.kernel.envelopes)
+        # At a C1 boundary's seams poles are near too, but u has bounded slope and nearly bounded curvature.
+        if not (kinked or peaked or (self._has_near_poles and problem.domain.regularity != "C1")):
+            return 1.0
+        shared: float = (self._own / len(self._nodes.nodes)) ** (2 / problem.dimension)
+        return 1 / (1 - shared)
+
+    @cached_property
+    def _has_near_poles(self) -> bool:
+        """Whether u may vary on a far finer scale than the nodes do, as it does around a small hole."""
+        fit, widths = self.green.harmonics, self.box.widths
+        nodes = array(self.green.grid.nodes * widths)
+        spacing = np.median(KDTree(nodes).query(nodes, [2])[0])
+        return bool(KDTree(array(fit.points * widths)).query(array(fit.poles.positions))[0].min() < spacing)
 
     @property
     def _gradient_nodes(self) -> Nodes:

@@ -71,9 +71,8 @@ def _check(
         settled = rms(equation.u(equation.alpha(u) + equation.forcing) - u) <= network.eps * rms(u)
         for member in torch.nonzero(lost & settled & u.isfinite().all(dim=1))[:, 0].tolist():
             causes[member] = causes[member] or "the data have detail"
-    depends_on_u = len(data.monomials) > 1 if data.monomials else "u" in alpha.symbols
     doubtful = (error <= 1) & ~(coupling.unique & (network.problem.guess is None))
-    if depends_on_u and doubtful.any():
+    if data.depends_on_u and doubtful.any():
         refuse(doubtful & ~leads_to(equation, data, nodes, u, doubtful), OTHER_BRANCH)
 
     def gradient_error() -> Tensor:
