@@ -46,7 +46,7 @@ _POOL, _BOUNDARY_POOL, _POOL_PER_PATCH = 2.5, 0.5, 0.5  # points to choose from,
 _FIRST_WIDTH = 3.0  # of the kernel, in spacings of the nodes; each level corrects it for the next
 _CROWDING = 0.5  # at one remainder, that width falls as this power of the nodes along a line
 _FEWEST, _MOST = {2: 100, 3: 200, 4: 200, 5: 200}, {2: 1500, 3: 4000, 4: 4000, 5: 4000}
-# For rough data, for boundary layers and in the plane, a grid is far sooner built than many nodes are. Only a
+# For rough data, boundary layers and small holes, and in the plane, a grid is far sooner built than many nodes are. Only a
 # large family repays those.
 _REPAYING_MEMBERS, _MOST_FOR_FEW = 500, {2: 450, 3: 1000, 4: 2000, 5: 2000}
 _MOST_ON_BOUNDARY, _BOUNDARY_GROWTH = 1800, 1.7
@@ -124,7 +124,8 @@ class ScatteredLevels:
         patches = self._patches(best)
         fine = self._choose(count, patches)
         d, rough = self.geometry.dimension, not self.inputs.smooth(on_boundary=False)
-        gridlike = not patches and (rough or d == 2 or (best is not None and best.fixed_point.damping < 1))
+        steep = best is not None and (best.fixed_point.damping < 1 or self._is_singular(best))
+        gridlike = not patches and (rough or steep or d == 2)
         few = self.inputs.problem.size < _REPAYING_MEMBERS
         self._most = (_MOST_FOR_FEW if gridlike and few else _MOST)[d]
         if rough and not patches:
@@ -136,6 +137,10 @@ class ScatteredLevels:
                 self._most = min(self._most, _MOST[d] // 2)
         self._points = NestedPoints(self.geometry, patches, self._spots(fine))
         self._stand_at(int(len(fine) / _FINER), fine)
+
+    def _is_singular(self, level: RefinementLevel) -> bool:
+        assert isinstance(level.green, KernelGreen)
+        return "u" in self.inputs.problem.alpha.symbols and level.green.is_singular_on(self.geometry.domain)
 
     def _stand_at(self, count: int, fine: Interpolation) -> None:
         self._fine, self._volume = fine, KernelPotential.of(fine.leading(count), self.geometry.box.scale)

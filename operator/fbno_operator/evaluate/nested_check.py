@@ -195,19 +195,10 @@ class NestedCheck(ErrorCheck):
             return 1.0
         kinked = not data.monomials and has_kinks(problem.alpha, "u")
         peaked = any(self.estimator.volume.interpolation.kernel.envelopes)
-        # At a C1 boundary's seams poles are near too, but u has bounded slope and nearly bounded curvature.
-        if not (kinked or peaked or (self._has_near_poles and problem.domain.regularity != "C1")):
+        if not (kinked or peaked or self.green.is_singular_on(problem.domain)):
             return 1.0
         shared: float = (self._own / len(self._nodes.nodes)) ** (2 / problem.dimension)
         return 1 / (1 - shared)
-
-    @cached_property
-    def _has_near_poles(self) -> bool:
-        """Whether u may vary on a far finer scale than the nodes do, as it does around a small hole."""
-        fit, widths = self.green.harmonics, self.box.widths
-        nodes = array(self.green.grid.nodes * widths)
-        spacing = np.median(KDTree(nodes).query(nodes, [2])[0])
-        return bool(KDTree(array(fit.points * widths)).query(array(fit.poles.positions))[0].min() < spacing)
 
     @property
     def _gradient_nodes(self) -> Nodes:

@@ -5,11 +5,15 @@ cut off at the boundary. The boundary fit cancels their boundary values. g is in
 points than that fit has, so for many members the poles cost nothing after the set-up.
 """
 
+import numpy as np
 import torch
+from scipy.spatial import KDTree
 from torch import Tensor
 
+from fbno_problem import Domain
+
 from ..bases import Combination, Derivative, Interpolation, Nodes, Potentials, add_up
-from ..frozen import kept
+from ..frozen import array, kept
 from .fundamental_solutions import Poles
 from .interface import VolumePotential
 from .linear_map import LinearMap
@@ -77,6 +81,18 @@ class KernelGreen(AdaptedGreen, tag="kernel-green"):
     @kept()
     def extension(self) -> LinearMap:
         return self.extension_onto(self.grid.nodes)
+
+    @kept()
+    def is_singular_on(self, domain: Domain) -> bool:
+        """Whether u may vary on a far finer scale than the nodes do, as it does at a small hole or an edge.
+
+        Poles are near at a C1 boundary's seams too, but there u is nearly twice differentiable.
+        """
+        fit, widths = self.harmonics, self.harmonics.poles.widths
+        nodes = array(self.grid.nodes * widths)
+        spacing = np.median(KDTree(nodes).query(nodes, [2])[0])
+        nearest = KDTree(array(fit.points * widths)).query(array(fit.poles.positions))[0].min()
+        return bool(nearest < spacing and domain.regularity != "C1")
 
     def interpolated(self, points: Tensor) -> Tensor:
         """The matrix from w_g's coefficients to the interpolant of g at some boundary points."""
