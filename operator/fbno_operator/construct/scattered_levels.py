@@ -46,8 +46,8 @@ _POOL, _BOUNDARY_POOL, _POOL_PER_PATCH = 2.5, 0.5, 0.5  # points to choose from,
 _FIRST_WIDTH = 3.0  # of the kernel, in spacings of the nodes; each level corrects it for the next
 _CROWDING = 0.5  # at one remainder, that width falls as this power of the nodes along a line
 _FEWEST, _MOST = {2: 100, 3: 200, 4: 200, 5: 200}, {2: 1500, 3: 4000, 4: 4000, 5: 4000}
-# For rough data, boundary layers and small holes, and in the plane, a grid is far sooner built than many nodes are. Only a
-# large family repays those.
+# For rough data, boundary layers and small holes, and in the plane, a grid is far sooner built than many nodes
+# are. Only a large family repays those.
 _REPAYING_MEMBERS, _MOST_FOR_FEW = 500, {2: 450, 3: 1000, 4: 2000, 5: 2000}
 _MOST_ON_BOUNDARY, _BOUNDARY_GROWTH = 1800, 1.7
 _ROUNDING_OF_G = 2e-14

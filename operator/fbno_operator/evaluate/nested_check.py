@@ -224,7 +224,7 @@ class NestedCheck(ErrorCheck):
         """From values at the boundary's further nodes, and zeros at its own, to their harmonic extension."""
         green, fit = self.green, self.green.harmonics
         cardinal = self.estimator.boundary.matrix(fit.points)[len(green.boundary) :]
-        return fit.poles(fit.strengths(cardinal @ fit.analysis), self._nodes.nodes)
+        return fit.poles.forward(fit.strengths(cardinal @ fit.analysis), self._nodes.nodes)
 
     @cached_property
     def _g_at_further(self) -> Tensor:

@@ -189,7 +189,7 @@ class Placement:
         # under the ridge.
         spacing = self.spacing.at(feet.points)
         room = _room(feet, fitted.points, spacing)
-        spacings = -math.log(ridge) / math.pi
+        spacings: Array | float = -math.log(ridge) / math.pi
         if (
             geometry.domain.regularity != "smooth"
         ):  # the spacing is fine at a singularity, which wants poles near it
