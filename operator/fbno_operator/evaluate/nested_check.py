@@ -145,14 +145,16 @@ class NestedCheck(ErrorCheck):
         # By the maximum principle, the rest of g's misfit does no more than a constant of its largest size.
         errors += unseen.copysign(nodes.mean(errors))[:, None]
         step, reaction, u_own = maps["rough_step"], alpha(slice(own)), u[:, :own]
-        interior, reacted = torch.zeros_like(errors[:, 0]), torch.zeros_like(source[:1]).expand_as(source)
-        weak = interior.bool() if gain is None else gain <= _WEAK
-        if gain is not None:
-            interior = gain * rms(errors, nodes)
-        if not weak.all():
-            reacted, errors[:, :own] = feedback(step, reaction, u_own, errors[:, :own], picard.damping)
-            errors[:, own:] += maps["rough_to_further"](reacted)
-            interior = torch.where(weak, interior, rms(errors, nodes))
+        interior = rms(errors, nodes) * (1 if gain is None else gain)
+        reacted = source.new_zeros(()).expand_as(source)
+        strong = torch.ones_like(interior, dtype=torch.bool) if gain is None else ~(gain <= _WEAK)
+        if strong.any():  # without `gain`, alpha may have a row for each member, and then all are taken
+            own_reacted, at_own = feedback(
+                step, reaction, u_own[strong], errors[strong, :own], picard.damping
+            )
+            at_others = errors[strong, own:] + maps["rough_to_further"](own_reacted)
+            interior[strong] = rms(torch.cat([at_own, at_others], dim=1), nodes)
+            reacted = reacted.index_put((strong,), own_reacted)
 
         interior = interior * self._for_slow_convergence(data)
         probed = data.f0.shape[1] > at_nodes.stop
