@@ -143,6 +143,8 @@ class GridLevels:
         self, check: ErrorCheck, hidden: UnresolvedFeatures, result: FixedPoint, norms: Tensor
     ) -> None:
         """Refuse at once a feature that matters, and that not even the finest grid or boundary fit will see."""
+        if self.eps is None:  # a study takes the best grid that there is, and the reference judges it
+            return
         assert isinstance(check, GridCheck)
         geometry, box, good = self.geometry, self.geometry.box, result.converged
         widest = (
@@ -160,7 +162,7 @@ class GridLevels:
         # Those that will be seen may yet be most of u.
         errors = (effect(never) / (norms + effect(hidden))).nan_to_num(0)
         errors[~never.source[good].isfinite().all(dim=1)] = math.inf
-        if errors.max() > (self.eps or self.target):
+        if errors.max() > self.eps:
             feature = never.describe(int(torch.nonzero(good)[errors.argmax()]))
             raise AccuracyError(
                 f"{feature}, which the operator's finest grid cannot resolve. Use the reference"
