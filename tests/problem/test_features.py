@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, strategies as st
 
-from fbno_problem import Ball, Shell, Torus, parse
+from fbno_problem import Ball, Capsule, Shell, Torus, parse
 from fbno_problem.expressions import Interval, enclose, enclose_on_boxes, evaluate
 from fbno_problem.screening import narrow_features
 
@@ -111,3 +111,14 @@ def test_each_member_has_its_own_feature():
 )
 def test_waves_kinks_steps_and_peaks_outside_are_not_features(text, domain, on_boundary):
     assert features(text, domain, on_boundary).widths.min(initial=1) > 0.03
+
+
+def test_the_sliver_outside_a_cutoff_is_no_feature_unless_its_terms_cancel():
+    capsule, inside = Capsule(radius=0.6, length=1), "(1 - (x^2 + y^2)/0.36 - z^2/1.21)"
+
+    def count(text):
+        return len(narrow_features(parse(text, 3), capsule, {}))
+
+    assert not count(f"max(0, {inside})^4")
+    assert count(f"max(0, {inside})^4 - {inside}^4")
+    assert count("exp(-max(0, ((x - 0.1)^2 + y^2 + z^2)/0.01^2 - 1)^2)")

@@ -54,18 +54,26 @@ def _within(geometry: Geometry, points: Array) -> Array:
 def _peaks(geometry: Geometry, source: Source, centres: Array, widths: Array) -> list[tuple[Array, float]]:
     """A slowly falling flank shows as many features, which all climb to one peak. Those on a ridge stay apart."""
     starts = thin(centres, _APART * widths)
-    starts = starts[:: math.ceil(len(starts) / _MOST_STARTS)]
-    ends = np.array([_summit(geometry, source, centres[i], widths[i]) for i in starts])
-    if len(distinct := thin(ends, _APART * widths[starts])) > _MOST_PEAKS:
-        raise AccuracyError("the data have a ridge, or too many peaks")
-    return [(ends[i], widths[starts[i]]) for i in distinct]
+    peaks: list[tuple[Array, float]] = []
+
+    def is_new(point: Array) -> bool:
+        return all(np.linalg.norm(point - centre) > _APART * width for centre, width in peaks)
+
+    for i in starts[:: math.ceil(len(starts) / _MOST_STARTS)]:
+        if is_new(end := _summit(geometry, source, centres[i], widths[i], is_new)):
+            peaks.append((end, widths[i]))
+        if len(peaks) > _MOST_PEAKS:
+            raise AccuracyError("the data have a ridge, or too many peaks")
+    return peaks
 
 
-def _summit(geometry: Geometry, source: Source, centre: Array, width: float) -> Array:
-    """By mean shift."""
+def _summit(
+    geometry: Geometry, source: Source, centre: Array, width: float, is_new: Callable[[Array], bool]
+) -> Array:
+    """By mean shift, which stops near a peak that is known."""
     offsets = 2 * width * (2 * cube(_EVEN_POINTS, geometry.dimension) - 1)
     for _ in range(_MOST_SHIFTS):
-        if not len(points := _within(geometry, centre + offsets)):
+        if not is_new(centre) or not len(points := _within(geometry, centre + offsets)):
             break
         values, before = source(points), centre
         peaks = np.square(values - _floors(values)).sum(axis=0)

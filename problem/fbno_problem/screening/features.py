@@ -6,6 +6,7 @@ step is not a feature, because points on its two sides show it.
 """
 
 import itertools
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -19,6 +20,7 @@ from ..arrays import Array
 from ..domains import Domain, norm
 from ..expressions import (
     MAX_DEGREE,
+    ZERO,
     Expression,
     Interval,
     apply,
@@ -175,6 +177,7 @@ def _in_subexpressions(
     everywhere = axes | {name: Interval(low.min(), high.max()) for name, (low, high) in ranges.items()}
     steep: set[Expression] = set()
     kinked: set[Expression] = set()
+    cutoffs = _cutoffs(expression)
     for node in expression.nodes:
         if not node.args or node.symbols.isdisjoint(axes):
             continue
@@ -183,7 +186,7 @@ def _in_subexpressions(
         suspect = _suspect(node, steep, kinked, everywhere, domain)
         if suspect is None and steep.intersection(node.args):
             steep.add(node)
-        for part in dict.fromkeys([suspect, *_sides_of_kink(node, axes)]):
+        for part in dict.fromkeys([suspect, *([] if node in cutoffs else _sides_of_kink(node, axes))]):
             if part is None:
                 continue
             if moving := part.symbols & ranges.keys():
@@ -194,6 +197,27 @@ def _in_subexpressions(
             yield found.features, not moving
             if found.steep and part is suspect:
                 steep.add(node)
+
+
+def _cutoffs(expression: Expression) -> set[Expression]:
+    """Each max(0, s) that is only raised to powers from 2 up, and whose s stands nowhere else.
+
+    Where it is zero there is nothing for other terms to cancel, however thin a sliver that is.
+    """
+    users: dict[Expression, list[Expression]] = defaultdict(list)
+    for node in expression.nodes:
+        for arg in node.args:
+            users[arg].append(node)
+
+    def is_cutoff(node: Expression) -> bool:
+        powers = [
+            user.op == "pow" and user.args[1].op == "number" and user.args[1].value >= 2
+            for user in users[node]
+        ]
+        alone = all(arg is ZERO or users[arg] == [node] for arg in node.args)
+        return len(node.args) == 2 and ZERO in node.args and alone and bool(powers) and all(powers)
+
+    return {node for node in expression.nodes if node.op == "max" and is_cutoff(node)}
 
 
 def _sides_of_kink(node: Expression, axes: Collection[str]) -> list[Expression]:
