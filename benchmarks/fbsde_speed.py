@@ -45,7 +45,7 @@ def dolfinx_seconds(truth: fbno_reference.Solutions, points: Array) -> float:
 def main() -> None:
     problem = fbno_problem.load(sys.argv[1] if sys.argv[1:] else STUDY)
     problem = problem.replace(family={**dict(problem.family), "size": MEMBERS})
-    model = FBNO(fbno_operator.build(problem, EPS))
+    model = FBNO(fbno_operator.build(problem, EPS, grid=True))
     solutions = model.operator.solve_members(problem, range(MEMBERS))
     truth = fbno_reference.solve(problem, EPS, range(MEMBERS))
     paths = model.simulator.paths(problem.domain.middle, PATHS)

@@ -34,7 +34,7 @@ def main() -> None:
     show(
         "Specialised, for each member",
         {
-            m: seconds(partial(fast, family.parameters(range(1024)).repeat(m // 1024, 0))) / m
+            m: seconds(partial(fast, family.parameters([*range(1024)] * (m // 1024)))) / m
             for m in (1024, 10_240, 102_400)
         },
     )

@@ -1,4 +1,5 @@
 import os
+from functools import partial
 
 import pytest
 from hypothesis import settings
@@ -17,9 +18,4 @@ def build_on_grid():
     """As `build`, but with the grid that it keeps for the least eps and for rough data."""
     import fbno_operator
 
-    def build(*arguments, **keywords):
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr("fbno_operator.construct.builder._LEAST_SCATTERED", 1)
-            return fbno_operator.build(*arguments, **keywords)
-
-    return build
+    return partial(fbno_operator.build, grid=True)

@@ -41,7 +41,7 @@ parameters = { a = [1, 2], k = [1, 2] }
 def folder(tmp_path_factory):
     path = tmp_path_factory.mktemp("training")
     (path / "family.toml").write_text(TEXT)
-    run_batch(load(path / "family.toml"), path / "family.h5", points=400)
+    run_batch(load(path / "family.toml"), path / "family.h5", points=2000)
     return path
 
 

@@ -56,14 +56,15 @@ def build(
     lifting: int = 1,
     progress: Progress | None = None,
     device: Device = "cpu",
+    grid: bool = False,
 ) -> NeuralOperator:
     """Construct the operator that meets `eps` for the problem's data, or for a sample of its family.
 
     `members` names that sample; those for which Picard diverges are left out. `order` and `lifting` choose
-    the `paper` build's wavelets. Raises SolveError if no member has a solution that Picard reaches, and
-    AccuracyError if eps is out of reach.
+    the `paper` build's wavelets. `grid` rules out scattered nodes. Raises SolveError if no member has a solution that
+    Picard reaches, and AccuracyError if eps is out of reach.
     """
-    return _build(problem, eps, build, members, order, lifting, progress, device)[0]
+    return _build(problem, eps, build, members, order, lifting, progress, device, grid)[0]
 
 
 def _build(
@@ -75,6 +76,7 @@ def _build(
     lifting: int,
     progress: Progress | None,
     device: Device,
+    grid: bool = False,
 ) -> Built:
     require_eps(eps)
     require_frame(order, lifting)
@@ -98,7 +100,7 @@ def _build(
 
     with torch.no_grad():
         scattered = None
-        if build == "adapted" and eps >= _LEAST_SCATTERED:
+        if build == "adapted" and eps >= _LEAST_SCATTERED and not grid:
             try:
                 scattered = refined(ScatteredLevels(geometry, inputs, target))
                 return finished(_within(scattered, eps))

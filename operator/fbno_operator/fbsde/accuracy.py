@@ -1,6 +1,7 @@
 """An operator whose gradient meets eps too. `build` answers only for u, and Z is a gradient."""
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from fbno_problem import AccuracyError, Array, Problem, Progress, require_eps
 from fbno_problem.domains import norm
 
 from ..construct import build
-from ..evaluate import OperatorSolutions
+from ..evaluate import Inputs, OperatorSolutions
 from ..frozen import Device
 
 _SAMPLES = 512
@@ -39,7 +40,13 @@ def solve_with_gradient(
     points = np.vstack([start, problem.domain.interior(_SAMPLES)])
 
     def solve(tolerance: float) -> tuple[OperatorSolutions, float, Array]:
-        operator = build(problem, tolerance, members=[member], progress=progress, device=device)
+        built = partial(build, problem, tolerance, members=[member], progress=progress, device=device)
+        try:
+            operator = built(grid=True)  # whose solutions are far cheaper at very many points
+        except AccuracyError:
+            if not len(Inputs.of_members(problem, [member]).data_features(1, on_boundary=False)):
+                raise
+            operator = built()
         solutions = operator.solve_members(problem, [member])
         return solutions, float(solutions.error_estimate[0]), solutions.evaluate(points, 1)[0]
 

@@ -64,17 +64,18 @@ class PathEvaluator:
                 # By Markov's inequality, a misfit's slope is at most degree^2 over the cell's half width.
                 gain = degree**2 * pieces * torch.linalg.matrix_norm(operator.box.matrix, 2)
                 tolerances = torch.minimum(allowed[0], allowed[1] / gain).to(identity)
-                # One member on a few cells rejects most sizes, at a fraction of the cost.
-                cells = Cells(functions[:1], domain.dimension, pieces, degree)
-                cells.absorb(trials, tolerances[:1])
-                if cells.costly_share(trials) > _COSTLY_SHARE or not agree(cells, slice(1)):
+                # A few cells reject most sizes, at a fraction of the cost. On a grid, so does one member.
+                tried = slice(None if "kernel" in operator.ranks else 1)
+                cells = Cells(functions[tried], domain.dimension, pieces, degree)
+                cells.absorb(trials, tolerances[tried])
+                if cells.costly_share(trials) > _COSTLY_SHARE or not agree(cells, tried):
                     continue
                 cells = Cells(functions, domain.dimension, pieces, degree)
                 cells.absorb(everywhere, tolerances)
-                if operator.eps >= _SINGLE_FROM:
-                    cells.round_to_single()
-                if agree(cells, slice(None)):
-                    return cells
+                # Where only one of two parts that cancel is absorbed, single precision does not do.
+                for trial in [cells.in_single(), cells] if operator.eps >= _SINGLE_FROM else [cells]:
+                    if agree(trial, slice(None)):
+                        return trial
         return None
 
     def _through(self, cells: Cells, points: Array, matrix: Tensor) -> tuple[Tensor, Tensor]:

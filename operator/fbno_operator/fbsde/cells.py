@@ -5,7 +5,9 @@ bases are expanded one axis at a time. Poles and the kernel's potentials are fit
 as it does next to a pole, they are summed as they stand.
 """
 
+import copy
 import math
+from typing import Self
 
 import numpy as np
 import torch
@@ -87,9 +89,11 @@ class Cells:
         strides = self.pieces ** torch.arange(t.shape[1] - 1, -1, -1, device=t.device)
         return (corners * strides).sum(dim=1), 2 * (scaled - corners) - 1
 
-    def round_to_single(self) -> None:
+    def in_single(self) -> Self:
         """Halves the cost of the products. Results keep the type of the points."""
-        self._coefficients = self._coefficients.float()
+        rounded = copy.copy(self)
+        rounded._coefficients = self._coefficients.float()
+        return rounded
 
     def __call__(self, t: Tensor, mix: Tensor) -> Tensor:
         """`mix` times (value, gradient in box coordinates) at points of the box, shape (points, 1 + d, members)."""
