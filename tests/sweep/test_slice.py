@@ -4,29 +4,8 @@ import pytest
 
 from hard_problems import FAILURES, KINDS, draw, judge, kind_of
 
-SLICE = (
-    280,
-    421,
-    2,
-    4,
-    6,
-    26,
-    7,
-    8,
-    9,
-    51,
-    52,
-    53,
-    314,
-    16,
-    55,
-    17,
-    18,
-    19,
-    78,
-    66,
-    71,
-)  # the last three in 3D
+IN_THE_PLANE = (280, 421, 2, 4, 6, 26, 7, 8, 9, 251, 52, 53, 314, 16, 17, 18, 19)
+SLICE = (*IN_THE_PLANE, 78, 66, 348, 356)
 
 
 def test_slice_has_every_kind():
