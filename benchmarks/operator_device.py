@@ -5,19 +5,15 @@ python benchmarks/operator_device.py [DEVICE]    by default cuda
 
 import sys
 import time
-from collections.abc import Callable
 from functools import partial
 
 import torch
 
 import fbno
+from fbno_verification.measure import timed
 
 BATCHES = (1024, 16_384)
-
-
-def wall[T](work: Callable[[], T]) -> tuple[T, float]:
-    start = time.perf_counter()
-    return work(), time.perf_counter() - start
+wall = partial(timed, clock=time.perf_counter)
 
 
 def measure(problem: fbno.Problem, device: str) -> tuple[dict[str, float], torch.Tensor]:

@@ -40,7 +40,7 @@ _LAST_DIGITS = 1e-11  # likewise, for an error that is small only beside u's off
 _COARSEST_ERROR = 0.02  # the most that the first boundary fit leaves at a point, relatively
 _SAME = 10  # tolerances, within which two fixed points are one
 _EXPECTED_STEPS, _SEARCHING_STEPS = 10, 200  # of Picard's iteration on one level, for its plan
-_AT_SEAMS = 1.4  # the power of the usual growth, by which the spacing there falls
+_SEAM_GROWTH = 1.4  # the power of the usual growth, by which the spacing falls at seams
 _CHEAP_POLES = 500  # a fit with fewer takes a fraction of a second
 _DIVERGES = (
     "Picard's iteration does not converge, with or without damping. The problem has no solution, or none that "
@@ -135,10 +135,8 @@ class Refinement:
         # A misfit in one spot calls for few new poles. Then refine more widely, to save levels.
         reaches = (1 / 8, 1 / 16, 1 / 32)
         if self.problem.domain.regularity != "smooth":  # the misfit lies along seams and edges
-            growth, reaches = (
-                growth**_AT_SEAMS,
-                (0.25, 0.12, 0.06) if count < _CHEAP_POLES else (0.6, 0.3, 0.15),
-            )
+            growth **= _SEAM_GROWTH
+            reaches = (0.25, 0.12, 0.06) if count < _CHEAP_POLES else (0.6, 0.3, 0.15)
         for reach in reaches:
             finer = placed(growth, reach)
             if len(finer.feet.points) > 1.3 * count:

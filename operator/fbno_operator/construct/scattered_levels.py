@@ -129,10 +129,8 @@ class ScatteredLevels:
         few = self.inputs.problem.size < _REPAYING_MEMBERS
         self._most = (_MOST_FOR_FEW if gridlike and few else _MOST)[d]
         if rough and not patches:
-            fine, widest = (
-                narrowed(fine, int(len(fine) / _FINER), self._source(fine.nodes, best, flat=True)),
-                fine,
-            )
+            widest = fine
+            fine = narrowed(widest, int(len(widest) / _FINER), self._source(widest.nodes, best, flat=True))
             if fine is not widest:  # the data have a bump, for which a grid needs hardly more nodes
                 self._most = min(self._most, _MOST[d] // 2)
         self._points = NestedPoints(self.geometry, patches, self._spots(fine))

@@ -19,7 +19,7 @@ _OPTIMISM = 1.5  # a forecast allows for an order of convergence this many times
 _RESOLVED = 0.1  # a larger error says nothing of the rate
 _OVERSHOOT = 1.05  # of a forecast count: trimming a level costs less than adding one
 _SLOWING, _LATE_OVERSHOOT = 3e-6, 1.12  # below this error the kernel is as wide as rounding lets it be
-_NEAR = 3
+_NEAR = 3  # times the target: below this, the nodes are doubled whatever the forecast
 _BLOWN_UP = 30  # an error that grows so much with more nodes comes of data too rough for the kernel
 _CHEAP_SHARE = 0.2  # of the most scattered nodes: fewer are tried whatever the forecast
 

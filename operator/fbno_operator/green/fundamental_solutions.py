@@ -20,7 +20,7 @@ from ..frozen import Frozen, array, kept, tensor
 from .linear_map import LinearMap
 
 _HOLLOW = 0.8  # in a hollow, a pole goes at most this share of the way to the middle
-_AT_SEAMS = 2.5  # the standoff there, in spacings
+_SEAM_STANDOFF = 2.5  # in spacings, where those are fine on a boundary that is not smooth
 _OVERSAMPLING = 2.5  # fitted points for each pole
 _GRADING = 0.3  # how fast the spacing may change along the boundary
 _POOL, _MAX_POOL = 2000, 400_000  # boundary samples, from which the feet and the fitted points are chosen
@@ -190,10 +190,9 @@ class Placement:
         spacing = self.spacing.at(feet.points)
         room = _room(feet, fitted.points, spacing)
         spacings: Array | float = -math.log(ridge) / math.pi
-        if (
-            geometry.domain.regularity != "smooth"
-        ):  # the spacing is fine at a singularity, which wants poles near it
-            spacings = np.where(spacing > spacing.max() / 2, spacings, _AT_SEAMS)
+        # On a rough boundary the spacing is fine at a singularity, which wants poles near it.
+        if geometry.domain.regularity != "smooth":
+            spacings = np.where(spacing > spacing.max() / 2, spacings, _SEAM_STANDOFF)
         standoff = np.minimum(spacings * spacing, _HOLLOW * room)
         # The room is known only from samples of the boundary, so the domain has the last word.
         for _ in range(_RETREATS):

@@ -60,9 +60,8 @@ _GENTLE_LENGTH = 1 / 25
 _MOST_KINKS = 12
 # Waves and polynomials of at most this degree cannot make a lone peak under a tenth of the domain's size wide.
 _SMOOTH_DEGREE = 50
-_NEAR_POLE = (
-    3  # the degree of a function with a pole in the complex plane, over its argument's change in units
-)
+# The degree of a function with a pole in the complex plane, over its argument's change in units.
+_NEAR_POLE = 3
 _MEMBERS_AT_ONCE, _BOXES_AT_ONCE, _RANGE_SAMPLES = 64, 8192, 256
 
 
